@@ -1,0 +1,64 @@
+"""The public class."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from google.antigravity.types import McpStdioServer, McpStreamableHttpServer
+
+from turnfsm.executor.antigravity.backend import AntigravityBackend
+from turnfsm.executor.antigravity.options import Options
+from turnfsm.executor.base import Executor
+from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor
+from turnfsm.executor.config import Limits
+from turnfsm.fsm.table import Transition
+
+
+class AntigravityExecutor(Executor):
+    """Runs turns on the Antigravity harness. The constructor starts nothing."""
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        api: Literal["gemini", "chat"] = "gemini",
+        vertex: bool = False,
+        project: str | None = None,
+        location: str | None = None,
+        tool_executor: ToolExecutor | None = None,
+        approver: Approver | None = None,
+        policy: Policy | None = None,
+        builtin_tools: Sequence[str] = (),
+        workspace: str | os.PathLike[str] | None = None,
+        mcp_servers: Sequence[McpStdioServer | McpStreamableHttpServer] = (),
+        state_dir: str | os.PathLike[str] | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (frozen)
+        sessions_per_process: int = 32,
+        on_transition: Callable[[Transition], object] | None = None,
+    ) -> None:
+        options = Options(
+            api_key=api_key,
+            base_url=base_url,
+            api=api,
+            vertex=vertex,
+            project=project,
+            location=location,
+            builtin_tools=builtin_tools,
+            workspace=None if workspace is None else os.path.abspath(os.path.expanduser(workspace)),
+            mcp_servers=mcp_servers,
+            state_dir=None if state_dir is None else os.path.abspath(os.path.expanduser(state_dir)),
+            limits=limits,
+            sessions_per_process=sessions_per_process,
+        )
+        super().__init__(
+            AntigravityBackend(options),
+            model=model,
+            tool_executor=tool_executor,
+            approver=approver,
+            policy=policy,
+            state_dir=state_dir,
+            limits=limits,
+            on_transition=on_transition,
+        )

@@ -1,0 +1,60 @@
+"""Keeps built-in tools inside the workspace, and ends the commands that they start."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import psutil
+
+from turnfsm.mapping.antigravity.builtins import BUILTINS
+from turnfsm.mapping.antigravity.sdk import COMMAND_MARKER
+
+_RECURSIVE = ("search_directory", "find_file")
+
+
+def trespass(name: str, args: dict[str, Any], workspace: str, stores: Sequence[Path]) -> str | None:
+    """Why this call may not run, if it may not."""
+    argument = BUILTINS[name].path_argument
+    # The harness matches argument names in any case.
+    paths = [value for key, value in args.items() if key.casefold() == argument.casefold()]
+    root = Path(workspace).resolve()
+    for path in paths or [None]:
+        if not isinstance(path, str) or not os.path.isabs(path) or "\0" in unquote(path):
+            return f"{argument} must be an absolute path inside the workspace, {workspace}."
+        for real in _readings(path):
+            if not real.is_relative_to(root):
+                return f"{path} is outside the workspace, {workspace}."
+            for store in map(Path.resolve, stores):
+                if real.is_relative_to(store):
+                    return f"{path} is in the session store, which tools may not open."
+                if name in _RECURSIVE and store.is_relative_to(real):
+                    return f"{path} holds the session store. Search a folder below it."
+    return None
+
+
+def _readings(path: str) -> set[Path]:
+    """The harness may tidy a path, or take it for a URL, before the system follows its links."""
+    spellings = {path, unquote(path), path.strip()}
+    return {Path(os.path.realpath(p)) for s in spellings for p in (s, os.path.normpath(s))}
+
+
+def kill_commands(conversation: str) -> None:
+    """Each command has a process session of its own, so killing the harness's group misses it."""
+    killed: set[psutil.Process] = set()
+    while doomed := _processes_of(conversation) - killed:  # again, for any born meanwhile
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        killed |= doomed
+
+
+def _processes_of(conversation: str) -> set[psutil.Process]:
+    found = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(COMMAND_MARKER) == conversation:
+                found |= {process, *process.children(recursive=True)}
+    return found

@@ -1,0 +1,225 @@
+"""The host's side of an executor, the same for every back end."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from turnfsm.executor.backend import Backend
+from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor, is_awaited_by
+from turnfsm.executor.config import ExecutorConfig, Limits
+from turnfsm.executor.driver import Driver, as_failure
+from turnfsm.executor.request import Request
+from turnfsm.executor.session import Session
+from turnfsm.executor.sessions import Sessions
+from turnfsm.executor.store import Store
+from turnfsm.executor.tasks import Tasks
+from turnfsm.executor.tools import HostTool, HostTools, parse_tools
+from turnfsm.fsm.events import Ending, ErrorCode, Event, ToolCallRequest
+from turnfsm.fsm.table import Transition, Wiring
+from turnfsm.fsm.turn import Cancel, Failure, Turn
+from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.messages import HostMessages, parse_messages, session_key
+from turnfsm.mapping.settings import Setup, parse_settings
+from turnfsm.mapping.text import well_formed
+
+logger = logging.getLogger("turnfsm")
+
+
+class Executor:
+    """Runs turns. A subclass supplies the back end, and nothing else."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        model: str | None,
+        tool_executor: ToolExecutor | None,
+        approver: Approver | None,
+        policy: Policy | None,
+        state_dir: str | os.PathLike[str] | None,
+        limits: Limits,
+        on_transition: Callable[[Transition], object] | None,
+    ) -> None:
+        self._backend = backend
+        self._model = model
+        self._tool_executor = tool_executor
+        self._approver = approver
+        self._policy = policy
+        self._limits = limits
+        self._on_transition = on_transition
+        self._store = Store(None if state_dir is None else Path(state_dir).expanduser().absolute())
+        self._sessions = Sessions(self._new_session, limits)
+        self._drivers: dict[Session, list[Driver]] = {}  # the running turn first
+        self._tasks = Tasks()
+        self._closing: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def run_turn(
+        self,
+        messages: HostMessages,
+        tools: HostTools | None = None,
+        system_prompt: str | None = None,
+        config: ExecutorConfig | None = None,
+        *,
+        session_id: str | None = None,
+        tool_executor: ToolExecutor | None = None,
+        approver: Approver | None = None,
+        policy: Policy | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """Yields a turn's events. The last, and only the last, is its ending."""
+        events: asyncio.Queue[Event] = asyncio.Queue()
+        turn_id, key = os.urandom(8).hex(), None
+        try:
+            key = session_key(messages, session_id)
+            runnable = parse_tools(tools, tool_executor or self._tool_executor)
+            request = Request(
+                key,
+                parse_messages(messages, self._limits.prompt_size),
+                self._setup(runnable, system_prompt, config or ExecutorConfig()),
+                runnable,
+                approver or self._approver,
+                policy or self._policy,
+            )
+            driver, task = self._start(request, Wiring(events.put_nowait, self._tell, key, turn_id))
+        except Exception as error:
+            refused = Turn(Wiring(events.put_nowait, self._tell, key, turn_id))
+            refused.halted(as_failure(error))
+            yield events.get_nowait()
+            return
+        try:
+            while not isinstance(event := await events.get(), Ending):
+                yield event
+                if isinstance(event, ToolCallRequest):
+                    driver.turn.calls[event.metadata["call_id"]].fire("take")
+        finally:
+            driver.stop(Cancel())  # in case the host has left before the ending
+            await asyncio.wait([task])
+        yield event
+
+    async def interrupt_session(self, key: str) -> bool:
+        """Stops the session's running turn. False if there is none."""
+        return any(driver.stop(Cancel()) for driver in self._turns_of(key)[:1])
+
+    async def enqueue_session_message(
+        self, key: str, content: str | Sequence[Mapping[str, Any]]
+    ) -> bool:
+        """Steers the running turn. False if there is none, or if it cannot take this content."""
+        for driver in self._turns_of(key)[:1]:
+            try:
+                given = {"role": "user", "content": content}
+                messages = parse_messages(given, self._limits.prompt_size)
+                self._backend.check(driver.request, messages)
+            except Failure:
+                return False
+            return await driver.steer(messages[0])
+        return False
+
+    async def close_session(self, key: str) -> None:
+        """Stops the session's turns, and frees its conversation. Its history stays."""
+        if self._sessions.find(key):
+            await self._release(key, erase=False)
+
+    async def delete_session(self, key: str) -> None:
+        """Closes the session, and erases all that is stored of it."""
+        if isinstance(key, str):
+            await self._release(key, erase=True)
+
+    async def close(self) -> None:
+        """Stops every turn, and leaves no process, task or temporary file."""
+        if self._closing is None:
+            for drivers in self._drivers.values():
+                for driver in drivers:
+                    driver.stop(Cancel("executor_closed"))
+            self._closing = asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    def supports_streaming(self) -> bool:
+        return True
+
+    def supports_tool_calling(self) -> bool:
+        return True
+
+    def handles_tools_internally(self) -> bool:
+        return True
+
+    def supports_tool_boundary_interrupt(self) -> bool:
+        return True
+
+    def supports_live_message_queue(self) -> bool:
+        return True
+
+    def max_context_tokens(self) -> int | None:
+        return None
+
+    def _setup(
+        self, tools: Mapping[str, HostTool], system_prompt: str | None, config: ExecutorConfig
+    ) -> Setup:
+        try:
+            model, extra = config.model or self._model, config.extra
+        except AttributeError:
+            raise invalid("config must be an ExecutorConfig.") from None
+        if not isinstance(model, str | None) or not isinstance(system_prompt, str | None):
+            raise invalid("The model and the system prompt must be strings.")
+        if len(system_prompt or "") > self._limits.prompt_size:
+            raise invalid("The system prompt is too long (Limits.prompt_size).")
+        specs = tuple(tool.spec for tool in tools.values())
+        return Setup(model, well_formed(system_prompt or ""), specs, parse_settings(extra))
+
+    def _start(self, request: Request, host: Wiring) -> tuple[Driver, asyncio.Task[None]]:
+        if self._closing:
+            raise Failure(ErrorCode.BACKEND_UNAVAILABLE, "The executor is closed.")
+        if is_awaited_by(self._sessions.find(request.key)):
+            raise invalid("A session's own callback cannot run a turn in it: it would never start.")
+        self._backend.check(request, request.messages)
+        session, ticket = self._sessions.join(request.key)
+        driver = Driver(request, session, self._backend, self._limits, host)
+        drivers = self._drivers.setdefault(session, [])
+        drivers.append(driver)
+
+        async def drive() -> None:
+            try:
+                await driver.drive(ticket)
+            finally:
+                drivers.remove(driver)
+                if not drivers:
+                    del self._drivers[session]
+                self._sessions.leave(session, ticket)
+
+        return driver, self._tasks.start(drive())
+
+    def _new_session(self, key: str | None) -> Session:
+        return Session(key, self._backend, self._store, self._tell)
+
+    def _turns_of(self, key: str) -> list[Driver]:
+        session = self._sessions.find(key)
+        return self._drivers.get(session, []) if session else []
+
+    async def _release(self, key: str, *, erase: bool) -> None:
+        if self._closing and not erase:
+            return
+        if self._closing:
+            raise Failure(ErrorCode.BACKEND_UNAVAILABLE, "The executor is closed.")
+        for driver in self._turns_of(key):
+            driver.stop(Cancel("session_closed"))
+        await asyncio.shield(self._sessions.release(key, erase=erase))
+
+    async def _close(self) -> None:
+        await self._tasks.wait()
+        await self._sessions.close()
+        await self._backend.close()
+        await self._store.close()
+
+    def _tell(self, move: Transition) -> None:
+        if self._on_transition:
+            try:
+                self._on_transition(move)
+            except Exception:
+                logger.exception("on_transition raised.")

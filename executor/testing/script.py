@@ -1,0 +1,83 @@
+"""What a script can say. A reply is one piece or a list of them; a string is a chunk of text."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from attrs import Factory, define, frozen
+
+
+@frozen
+class Thought:
+    text: str
+
+
+@frozen
+class Call:
+    """`args=None` leaves the arguments out, and `id=None` leaves the id to the protocol."""
+
+    name: str
+    args: dict[str, Any] | None = Factory(dict)
+    id: str | None = None
+
+
+@frozen
+class Spend:
+    """The reply's token counts. `input` includes `cached`, and `output` includes `reasoning`."""
+
+    input: int = 10
+    output: int = 5
+    cached: int = 0
+    reasoning: int = 0
+
+
+@frozen
+class Finish:
+    reason: Literal["STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "MALFORMED_FUNCTION_CALL"]
+
+
+@frozen
+class HttpError:
+    """Must be the first piece that is sent."""
+
+    status: int
+    message: str = "scripted failure"
+
+
+@frozen
+class Cut:
+    """Drops the connection; with `clean`, ends the body properly but with no finish reason."""
+
+    clean: bool = False
+
+
+@frozen
+class Stall:
+    """Sends nothing more, until the client hangs up."""
+
+
+@frozen
+class Pause:
+    seconds: float
+
+
+@frozen
+class Raw:
+    """Bytes for the stream, just as they are."""
+
+    data: bytes
+
+
+@define
+class Gate:
+    """Holds the reply until the test opens it."""
+
+    reached: asyncio.Event = Factory(asyncio.Event)
+    opened: asyncio.Event = Factory(asyncio.Event)
+
+    def open(self) -> None:
+        self.opened.set()
+
+
+Piece = str | Thought | Call | Spend | Finish | HttpError | Cut | Stall | Pause | Raw | Gate
+Reply = Piece | Sequence[Piece]

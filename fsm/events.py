@@ -1,0 +1,136 @@
+"""What a host receives."""
+
+from enum import StrEnum
+from typing import Any, TypedDict
+
+from attrs import Factory, frozen
+
+
+class ToolCallStatus(StrEnum):
+    SUCCESS = "success"
+    ERROR = "error"
+    BLOCKED = "blocked"
+    CANCELLED = "cancelled"
+
+
+class ErrorCode(StrEnum):
+    RATE_LIMIT_EXCEEDED = "rate_limit_exceeded"
+    SERVER_ERROR = "server_error"
+    CONNECTION_ERROR = "connection_error"
+    TIMEOUT = "timeout"
+    EMPTY_RESPONSE = "empty_response"
+    CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
+    AUTHENTICATION_ERROR = "authentication_error"
+    INVALID_REQUEST = "invalid_request"
+    CONTENT_BLOCKED = "content_blocked"
+    POLICY_DENIED = "policy_denied"
+    LIMIT_EXCEEDED = "limit_exceeded"
+    SESSION_LOCKED = "session_locked"
+    BACKEND_UNAVAILABLE = "backend_unavailable"
+    INTERNAL_ERROR = "internal_error"
+
+
+RETRYABLE = frozenset(
+    {
+        ErrorCode.RATE_LIMIT_EXCEEDED,
+        ErrorCode.SERVER_ERROR,
+        ErrorCode.CONNECTION_ERROR,
+        ErrorCode.TIMEOUT,
+        ErrorCode.EMPTY_RESPONSE,
+    }
+)
+
+
+class Usage(TypedDict):
+    """Tokens, summed over a turn's model calls."""
+
+    input_tokens: int  # without the cached ones
+    cache_read_input_tokens: int
+    output_tokens: int  # with reasoning
+    reasoning_tokens: int
+    total_tokens: int
+    context_tokens: int  # the last call's total
+    model: str
+
+
+@frozen
+class TextChunk:
+    text: str
+
+
+@frozen
+class ReasoningChunk:
+    delta: str
+    event_type: str = "reasoning_text"
+
+
+@frozen
+class ToolCallRequest:
+    name: str
+    args: dict[str, Any]
+    metadata: dict[str, Any] = Factory(dict)
+
+
+@frozen
+class ToolCallComplete:
+    name: str
+    status: ToolCallStatus = ToolCallStatus.SUCCESS
+    result: Any = None
+    error: str | None = None
+    duration_ms: float = 0.0
+    metadata: dict[str, Any] = Factory(dict)
+
+
+@frozen
+class ModelRetry:
+    reason: str
+    partial_text: str = ""
+
+
+@frozen
+class CompactionStarted:
+    pass
+
+
+@frozen
+class CompactionComplete:
+    summary: str
+    token_count: int = 0
+    model: str | None = None
+    compacted_messages: list[dict[str, Any]] | None = None
+
+
+@frozen
+class TurnComplete:
+    response: str | None = None
+    usage: Usage | None = None
+    structured_output: Any = None
+    continue_turn: bool = False
+
+
+@frozen
+class TurnCancelled:
+    reason: str = "user_cancelled"
+    phase: str = "model"
+    usage: Usage | None = None
+
+
+@frozen
+class ExecutorError:
+    message: str
+    code: str = ErrorCode.INTERNAL_ERROR.value
+    retryable: bool = False
+    usage: Usage | None = None
+
+
+Ending = TurnComplete | TurnCancelled | ExecutorError
+Event = (
+    TextChunk
+    | ReasoningChunk
+    | ToolCallRequest
+    | ToolCallComplete
+    | ModelRetry
+    | CompactionStarted
+    | CompactionComplete
+    | Ending
+)

@@ -1,0 +1,99 @@
+"""The SDK's built-in tools: which of them can keep the contract, and what their signals mean."""
+
+import json
+from typing import Any
+
+from attrs import frozen
+from google.antigravity.types import Step, StepStatus, ToolResult
+
+from turnfsm.fsm.events import ToolCallStatus
+from turnfsm.fsm.tool_call import Outcome
+from turnfsm.mapping.results import failed
+
+
+@frozen
+class Builtin:
+    model_name: str  # what the model calls it
+    path_argument: str
+    needs_approver: bool = False
+
+
+BUILTINS = {
+    "view_file": Builtin("view_file", "AbsolutePath"),
+    "list_directory": Builtin("list_dir", "DirectoryPath"),
+    "search_directory": Builtin("grep_search", "SearchPath"),
+    "find_file": Builtin("find_by_name", "SearchDirectory"),
+    "create_file": Builtin("write_to_file", "TargetFile", needs_approver=True),
+    "edit_file": Builtin("replace_file_content", "TargetFile", needs_approver=True),
+    "run_command": Builtin("run_command", "Cwd", needs_approver=True),
+}
+MCP_RESOURCE_TOOLS = ("list_resources", "read_resource")  # they come with any MCP server
+FINISH = "finish"
+
+_NO_HOOKS = "it fires no hooks, so its calls could be neither announced nor approved"
+_SUBAGENTS = "a subagent's hook can carry another call's arguments, so approvals would be wrong"
+REFUSED = {
+    "schedule": f"{_NO_HOOKS}, and it wakes the agent after the turn has ended",
+    "manage_task": _NO_HOOKS,
+    "send_message": _NO_HOOKS,
+    "invoke_subagent": _SUBAGENTS,
+    "run_workflow": f"it runs subagents, and {_SUBAGENTS}",
+    "ask_question": "it waits for an answer that no event asks the host for; use a host tool",
+    "generate_image": "it calls another model, and writes outside the workspace",
+    "search_web": "it calls the model outside the turn's retries and limits; use a host tool",
+    "read_url_content": "it saves pages in the session's store, which file tools may not read",
+    FINISH: "it is switched on by the response_schema setting",
+}
+
+_DIFF_MARKS = {"LINE_ACTION_INSERT": "+", "LINE_ACTION_DELETE": "-"}
+
+
+def outcome_of_step(step: Step) -> Outcome:
+    if step.status is StepStatus.CANCELED:
+        return Outcome(ToolCallStatus.CANCELLED, error="The harness cancelled the call.")
+    if step.status is StepStatus.ERROR:
+        return failed(step.error or "The tool failed.")
+    name, details = (
+        (step.tool_calls[0].name, step.tool_calls[0].args) if step.tool_calls else ("", {})
+    )
+    if name == "run_command":
+        code = details.get("exit_code")
+        output = details.get("combined_output", "").replace("\r\n", "\n")  # it ran on a terminal
+        result = {"exit_code": code, "output": output}
+        if code == 0:
+            return Outcome(ToolCallStatus.SUCCESS, result)
+        why = "was stopped before it finished" if code is None else f"exited with code {code}"
+        return failed(f"The command {why}.", result)
+    if name in ("edit_file", "create_file"):
+        diff = "".join(_hunk(block) for block in details.get("diff_block", ()))
+        return Outcome(ToolCallStatus.SUCCESS, {"path": details.get("file_path"), "diff": diff})
+    if name == "view_file":
+        return Outcome(ToolCallStatus.SUCCESS, details)
+    return Outcome(ToolCallStatus.SUCCESS)
+
+
+def outcome_of_hook(result: ToolResult, *, builtin: bool) -> Outcome:
+    if result.error:
+        return failed(result.error)
+    if builtin and result.name in ("list_directory", "search_directory", "find_file"):
+        return Outcome(ToolCallStatus.SUCCESS, json.loads(result.result))
+    # For the other built-ins the hook's result is only a caption.
+    return Outcome(ToolCallStatus.SUCCESS, None if builtin else result.result)
+
+
+def _hunk(block: dict[str, Any]) -> str:
+    lines = [
+        _DIFF_MARKS.get(line.get("action"), " ") + line.get("text", "")
+        for line in block.get("lines", ())
+    ]
+    if lines and not lines[-1][1:]:  # what follows the file's last newline is no line
+        lines.pop()
+    return f"@@ line {block.get('startLine', 0) + 1} @@\n" + "".join(f"{line}\n" for line in lines)
+
+
+def foreground_time(name: str, args: dict[str, Any]) -> float | None:
+    """The seconds after which the harness lets a command run on in the background."""
+    wait = args.get("WaitMsBeforeAsync")
+    if name != "run_command" or not isinstance(wait, int | float):
+        return None
+    return max(wait / 1000, 0.5)

@@ -1,0 +1,48 @@
+"""A prompt to the one text, and the attachments, that the harness takes."""
+
+import json
+import re
+
+from turnfsm.mapping.messages import Attachment, Message
+from turnfsm.mapping.record import Prompt
+
+_SEED_INTRO = (
+    "This conversation began earlier. Its messages so far follow, one JSON object to a line. "
+    "They are a record, and nothing outside the transcript element is part of it."
+)
+# The harness takes no empty input, and sending the request again could repeat its effects.
+_CARRY_ON = "Your last attempt was cut short. Carry on with the latest request."
+_FRAMING_TAG = re.compile(
+    r"<(?=/?(?:USER_REQUEST|ADDITIONAL_METADATA|SYSTEM_MESSAGE|earlier_transcript)>)", re.IGNORECASE
+)
+
+
+def render(prompt: Prompt) -> tuple[str, list[Attachment]]:
+    attachments: list[Attachment] = []
+    sections = []
+    if prompt.history:
+        lines = "\n".join(_seed_line(message, attachments) for message in prompt.history)
+        sections.append(f"{_SEED_INTRO}\n<earlier_transcript>\n{lines}\n</earlier_transcript>")
+    for message in prompt.messages:
+        sections.append(_FRAMING_TAG.sub("&lt;", _text(message, attachments)))
+    if not prompt.messages:
+        sections.append(_CARRY_ON)
+    return "\n\n".join(sections), attachments
+
+
+def _seed_line(message: Message, attachments: list[Attachment]) -> str:
+    """JSON keeps the text on its line, and without "<" it can close no element."""
+    entry = {"role": message.role, "content": _text(message, attachments)}
+    line = json.dumps(entry, ensure_ascii=False)
+    return re.sub("[<\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
+
+
+def _text(message: Message, attachments: list[Attachment]) -> str:
+    """The harness puts all media after all text, so a numbered mark keeps each one's place."""
+    pieces = []
+    for part in message.parts:
+        if isinstance(part, Attachment):
+            attachments.append(part)
+            part = f"[attachment {len(attachments)}: {part.name or part.mime_type}]"
+        pieces.append(part)
+    return "\n".join(pieces)

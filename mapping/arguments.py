@@ -1,0 +1,87 @@
+"""A model's arguments, checked against a tool's JSON Schema."""
+
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry
+
+from turnfsm.mapping.settings import object_schema
+
+_LONGEST_COMPLAINT = 1000
+
+
+class ArgumentChecker:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        # An empty registry: a $ref to a URL must not be fetched.
+        self._validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+    def check(self, args: dict[str, Any], largest_integer: int | None) -> dict[str, Any]:
+        """Returns a copy whose numbers have the schema's types, or raises ValueError."""
+        if error := best_match(self._validator.iter_errors(args)):
+            raise ValueError(f"at {error.json_path}, {error.message[:_LONGEST_COMPLAINT]}")
+        return dict(self._typed(args, [self._schema], largest_integer))
+
+    def _typed(self, value: Any, schemas: list[Any], largest: int | None) -> Any:
+        schemas = self._expand(schemas)
+        if isinstance(value, dict):
+            return {
+                key: self._typed(item, [_of_property(s, key) for s in schemas], largest)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [
+                self._typed(item, [_of_item(s, index) for s in schemas], largest)
+                for index, item in enumerate(value)
+            ]
+        if type(value) not in (int, float):
+            return value
+        types = {name for schema in schemas for name in _as_list(schema.get("type"))}
+        if "number" in types and "integer" not in types:
+            return float(value)
+        if "integer" in types and value == int(value):
+            value = int(value)
+        if largest and isinstance(value, int) and abs(value) > largest:
+            raise ValueError(f"{value} may have been rounded: integers are exact up to {largest}")
+        return value
+
+    def _expand(self, schemas: list[Any]) -> list[dict[str, Any]]:
+        """The schemas, with those that they refer to or offer as alternatives."""
+        found: dict[int, dict[str, Any]] = {}
+        pending = list(schemas)
+        while pending:
+            schema = pending.pop()
+            if isinstance(schema, dict) and id(schema) not in found:
+                found[id(schema)] = schema
+                for keyword in ("anyOf", "oneOf", "allOf"):
+                    pending.extend(schema.get(keyword, ()))
+                if "$ref" in schema:
+                    pending.append(self._definition(schema["$ref"]))
+        return list(found.values())
+
+    def _definition(self, reference: str) -> Any:
+        target: Any = self._schema
+        for key in reference.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        return target
+
+
+@lru_cache(maxsize=1024)  # checking a schema takes a millisecond, and hosts resend theirs each turn
+def checker_for(schema_json: str, tool_name: str) -> ArgumentChecker:
+    return ArgumentChecker(object_schema(schema_json, f"{tool_name!r} tool's"))
+
+
+def _of_property(schema: dict[str, Any], key: str) -> Any:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+
+
+def _of_item(schema: dict[str, Any], index: int) -> Any:
+    leading = schema.get("prefixItems", ())
+    return leading[index] if index < len(leading) else schema.get("items")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,39 @@
+"""Providers' errors to our codes."""
+
+import re
+
+from turnfsm.fsm.events import ErrorCode
+from turnfsm.fsm.turn import Failure
+
+_OVERFLOW = re.compile(
+    r"input token count.*exceeds|context_length_exceeded|exceed_context_size|max_tokens_exceeded"
+    r"|string_above_max_length|maximum context length|exceeds the (available )?context",
+    re.IGNORECASE,
+)
+# Gemini answers a bad key with a plain 400.
+_BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
+_BY_STATUS = {
+    401: ErrorCode.AUTHENTICATION_ERROR,
+    403: ErrorCode.AUTHENTICATION_ERROR,
+    408: ErrorCode.TIMEOUT,
+    429: ErrorCode.RATE_LIMIT_EXCEEDED,
+    504: ErrorCode.TIMEOUT,
+}
+_REJECTIONS = (400, 413, 415, 422)
+
+
+def invalid(message: str) -> Failure:
+    return Failure(ErrorCode.INVALID_REQUEST, message)
+
+
+def from_http(status: int | None, message: str) -> Failure:
+    """`status` is None where the provider failed in mid-stream."""
+    if status in _BY_STATUS:
+        return Failure(_BY_STATUS[status], message)
+    if _BAD_KEY.search(message):
+        return Failure(ErrorCode.AUTHENTICATION_ERROR, message)
+    if _OVERFLOW.search(message):
+        return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
+    if status and 400 <= status < 500:
+        return Failure(ErrorCode.INVALID_REQUEST, message, rejected=status in _REJECTIONS)
+    return Failure(ErrorCode.SERVER_ERROR, message)

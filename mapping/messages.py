@@ -1,0 +1,167 @@
+"""A host's messages, checked and brought into one form."""
+
+import base64
+import mimetypes
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+from urllib.parse import unquote_to_bytes
+
+from msgspec import Struct
+
+from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.text import well_formed
+
+HostMessages = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Role = Literal["user", "assistant", "notice", "tool_call", "tool_result"]
+
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
+_BYTE_ORDER_MARKS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+_KNOWN_TYPES = mimetypes.MimeTypes()
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """An image or a document. One of `data` (base64), `url` and `file_id` holds it."""
+
+    mime_type: str
+    data: str = ""
+    url: str = ""
+    file_id: str = ""
+    name: str = ""
+    detail: str = ""
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    parts: tuple[str | Attachment, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.parts if isinstance(part, Attachment)]
+
+
+def session_key(messages: HostMessages, session_id: object) -> str | None:
+    last = messages[-1] if isinstance(messages, list | tuple) and messages else messages
+    if session_id is None and isinstance(last, Mapping):
+        session_id = last.get("session_id")
+        if session_id is None:
+            session_id = _metadata(last).get("session_id")
+    if session_id is None or isinstance(session_id, str):
+        return session_id
+    raise invalid(f"session_id must be a string, not {type(session_id).__name__}.")
+
+
+def parse_messages(messages: HostMessages, size_limit: int) -> list[Message]:
+    """Returns the user's and the assistant's messages, and notices. The last is no assistant's."""
+    if isinstance(messages, str):
+        messages = {"role": "user", "content": messages}
+    if isinstance(messages, Mapping):
+        messages = [messages]
+    if not isinstance(messages, list | tuple):
+        raise invalid(f"messages must be a string or a list, not {type(messages).__name__}.")
+    parsed = []
+    room = size_limit
+    for index, raw in enumerate(messages):
+        where = f"messages[{index}]"
+        if not isinstance(raw, Mapping) or not isinstance(raw.get("role"), str):
+            raise invalid(f"{where} must be a dict with a 'role' and a 'content'.")
+        role: Role = "notice" if _metadata(raw).get("framework") else raw["role"]
+        if role != "notice" and raw["role"] not in ("user", "assistant"):
+            continue
+        blocks = _blocks(raw.get("content"), role, where)
+        room -= sum(len(v) for block in blocks for v in block.values() if isinstance(v, str))
+        if room < 0:
+            raise invalid(f"The messages are over {size_limit} characters (Limits.prompt_size).")
+        parts = (_part(block, f"{where}.content[{n}]") for n, block in enumerate(blocks))
+        parsed.append(Message(role, tuple(part for part in parts if part)))
+    if not parsed or parsed[-1].role == "assistant":
+        raise invalid("messages must end with a user message.")
+    if not (parsed[-1].text.strip() or parsed[-1].attachments):
+        raise invalid("The prompt is empty.")
+    return [message for message in parsed if message.parts]
+
+
+def _metadata(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    metadata = message.get("metadata")
+    return metadata if isinstance(metadata, Mapping) else {}
+
+
+def _blocks(content: object, role: Role, where: str) -> Sequence[Mapping[str, Any]]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    if content is None and role == "assistant":  # a reply that only called tools
+        return []
+    if isinstance(content, list | tuple) and all(isinstance(b, Mapping) for b in content):
+        return content
+    raise invalid(f"{where}.content must be a string or a list of blocks (dicts).")
+
+
+def _part(block: Mapping[str, Any], where: str) -> str | Attachment:
+    def field(name: str) -> str:
+        value = block.get(name) or ""
+        if not isinstance(value, str):
+            raise invalid(f"{where}.{name} must be a string.")
+        return well_formed(value)
+
+    kind = block.get("type")
+    if kind in _TEXT_BLOCKS and "text" in block:
+        return field("text")
+    if kind not in ("input_image", "input_file"):
+        known = "text, input_text, output_text (each with 'text'), input_image and input_file"
+        raise invalid(f"{where} of type {kind!r} cannot be sent. Blocks are: {known}.")
+    name, detail = field("filename"), field("detail")
+    source = field("image_url") if kind == "input_image" else field("file_data")
+    if source.startswith("data:"):
+        return _from_data_url(source, name, detail, where)
+    if kind == "input_file" and source:
+        return _from_bare_data(source, name, where)
+    url, file_id = source or field("file_url"), field("file_id")
+    if not (url or file_id):
+        raise invalid(f"{where} is an empty {kind}.")
+    mime_type = "image/*" if kind == "input_image" else "application/*"
+    return Attachment(mime_type, url=url, file_id=file_id, name=name, detail=detail)
+
+
+def _from_data_url(url: str, name: str, detail: str, where: str) -> str | Attachment:
+    header, _, payload = url.partition(",")
+    mime_type, *parameters = header.removeprefix("data:").lower().replace(" ", "").split(";")
+    if mime_type in ("", "application/octet-stream"):  # what browsers say of a type unknown to them
+        mime_type = _KNOWN_TYPES.guess_type(name)[0] or "text/plain"
+    data = _decode(payload, where) if "base64" in parameters else unquote_to_bytes(payload)
+    if not data:
+        raise invalid(f"{where} is an empty file.")
+    if not mime_type.startswith(_TEXT_TYPES):
+        return Attachment(mime_type, base64.b64encode(data).decode(), name=name, detail=detail)
+    stated = dict(p.split("=", 1) for p in parameters if "=" in p).get("charset", "utf-8")
+    charset = _BYTE_ORDER_MARKS.get(data[:2], stated)
+    try:
+        text = data.decode(charset).removeprefix("\ufeff")
+        if "\0" in text:
+            raise ValueError("it holds NUL bytes")
+    except (ValueError, LookupError) as error:
+        advice = "Save it as UTF-8, or state its charset in the data URL."
+        raise invalid(f"{where} is not {charset} text ({error}). {advice}") from None
+    return _text_file(well_formed(text), name)
+
+
+def _from_bare_data(data: str, name: str, where: str) -> str | Attachment:
+    """Without a data URL, `file_data` is base64 for a PDF or an image, and otherwise the text."""
+    mime_type = _KNOWN_TYPES.guess_type(name)[0] or ""
+    if mime_type.startswith(("application/pdf", "image/")):
+        return _from_data_url(f"data:{mime_type};base64,{data}", name, "", where)
+    return _text_file(data, name)
+
+
+def _text_file(text: str, name: str) -> str:
+    return f"Attached file {name!r}:\n{text}" if name else text
+
+
+def _decode(payload: str, where: str) -> bytes:
+    try:
+        return base64.b64decode("".join(payload.split()), validate=True)
+    except ValueError as error:
+        raise invalid(f"{where} is not valid base64 ({error}).") from None

@@ -1,0 +1,88 @@
+"""Our own record of a session: what was said, and how much of it the back end was given."""
+
+from typing import Literal
+
+from attrs import Factory, define, frozen
+from msgspec import Struct
+
+from turnfsm.mapping.messages import Message
+
+# A turn that is still "running" in a record just loaded was cut short by the host's death.
+TurnResult = Literal["running", "complete", "paused", "cancelled", "failed", "rejected"]
+
+LEFT_OUT = "[left out: the model provider refused it]"
+
+
+class Change(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One step in a record's life, and one line of its file. Fields apply in this order."""
+
+    restart: bool = False
+    add: tuple[Message, ...] = ()
+    leave_out: tuple[int, ...] = ()  # indexes into the transcript
+    restore: tuple[int, ...] = ()
+    conversation: str | None = None  # "" abandons the present one
+    send: tuple[int, int] | None = None  # the conversation's nth prompt starts at this index
+    accepted: int | None = None
+    result: TurnResult | None = None
+
+
+@frozen
+class Prompt:
+    """What a conversation has not yet been told. With no `messages`, the model is to carry on."""
+
+    history: tuple[Message, ...]
+    messages: tuple[Message, ...]
+
+
+@define
+class Record:
+    transcript: list[Message] = Factory(list)
+    left_out: set[int] = Factory(set)
+    conversation: str = ""
+    sends: list[int] = Factory(list)
+    accepted: int = 0  # the provider has answered a request that held this much of the transcript
+    result: TurnResult = "complete"
+
+    def apply(self, change: Change) -> None:
+        if change.restart:
+            self.transcript, self.left_out, self.accepted = [], set(), 0
+        self.transcript.extend(change.add)
+        self.left_out.update(change.leave_out)
+        self.left_out.difference_update(change.restore)
+        if change.conversation is not None:
+            self.conversation, self.sends = change.conversation, []
+        if change.send:
+            number, start = change.send
+            self.sends[number:] = [start] * (max(number - len(self.sends), 0) + 1)
+        if change.accepted is not None:
+            self.accepted = change.accepted
+        self.result = change.result or self.result
+
+    def unanswered_from(self) -> int:
+        """Where the run of user messages and notices at the transcript's end begins."""
+        index = len(self.transcript)
+        while index and self.transcript[index - 1].role in ("user", "notice"):
+            index -= 1
+        return index
+
+    def first_untold(self, prompts_held: int) -> int:
+        """Where to start, for a conversation that holds so many of the prompts sent its way."""
+        return self.sends[min(prompts_held, len(self.sends) - 1)] if prompts_held else 0
+
+    def prompt(self, start: int) -> Prompt:
+        split = max(start, self.unanswered_from())
+        history = [self._as_seeded(index) for index in range(start, split)]
+        indexes = range(split, len(self.transcript))
+        return Prompt(
+            tuple(message for message in history if message),
+            tuple(self.transcript[index] for index in indexes if index not in self.left_out),
+        )
+
+    def _as_seeded(self, index: int) -> Message | None:
+        message = self.transcript[index]
+        if message.role == "notice":
+            return None
+        if index not in self.left_out:
+            return message
+        # A call must not stand in the history with no result.
+        return Message("tool_result", (LEFT_OUT,)) if message.role == "tool_result" else None

@@ -1,0 +1,221 @@
+"""The chaos run: `python -m tests.chaos`. Random faults, stops, kills and slow readers.
+
+The seed fixes what each turn does, but not how the turns interleave.
+"""
+
+import asyncio
+import contextlib
+import gc
+import random
+import re
+import tempfile
+import time
+from collections import Counter
+
+import click
+import psutil
+
+from tests.support import BACKENDS, build, harnesses
+from turnfsm.executor import Limits, current_call
+from turnfsm.executor.testing import (
+    Call,
+    Cut,
+    Finish,
+    HttpError,
+    Pause,
+    ScriptedModel,
+    Stall,
+    Thought,
+)
+from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, check_events
+
+MARK = re.compile(r"\[s(\d+)-t(\d+)\]")
+PROMPT = re.compile(r"ask\[s(\d+)-t(\d+)\]")
+HANG = 90
+LIMITS = Limits(model_silence=8, tool=3, retries=2, first_backoff=0.02, idle_sessions=10)
+
+
+def mark(session, number):
+    return f"[s{session}-t{number}]"
+
+
+def plan_replies(rng, tag):
+    def words():
+        return [piece for _ in range(rng.randint(1, 5)) for piece in (f"{tag} ", Pause(0.005))]
+
+    def call():
+        kind = rng.choice(["echo", "echo", "echo", "fail", "fail", "nonsense", "linger"])
+        return Call(kind, {"tag": tag} if rng.random() < 0.9 else {})
+
+    makers = {
+        lambda: [Thought(tag), *words()]: 30,
+        lambda: [*words(), *(call() for _ in range(rng.randint(1, 3)))]: 30,
+        lambda: HttpError(rng.choice([429, 503, 500, 401, 400])): 12,
+        lambda: [*words(), Cut()]: 5,
+        lambda: [*words(), Finish(rng.choice(["MAX_TOKENS", "SAFETY"]))]: 5,
+        list: 5,
+        lambda: [*words(), Stall()]: 1,
+    }
+    return [make() for make in rng.choices(list(makers), list(makers.values()), k=3)]
+
+
+class Chaos:
+    def __init__(self, seed, model):
+        self.seed, self.model = seed, model
+        self.scripts, self.tally, self.leaks = {}, Counter(), []
+        model.otherwise = self.reply
+
+    def reply(self, request):
+        self.model.requests.clear()
+        text = request.text
+        if len({session for session, _ in MARK.findall(text)}) != 1:
+            self.leaks.append(text)
+        tag = mark(*PROMPT.findall(text)[-1])
+        return self.scripts[tag].pop(0) if self.scripts.get(tag) else tag
+
+    async def echo(self, tag: str):
+        if not tag.startswith(f"[s{current_call().session_id}-"):
+            self.leaks.append(tag)
+        return tag
+
+    def fail(self, tag: str):
+        raise ValueError(tag)
+
+    async def linger(self, tag: str):
+        await asyncio.sleep(0.3)
+
+    async def turn(self, executor, session, number):
+        rng, tag, key = (
+            random.Random(f"{self.seed}/{session}/{number}"),
+            mark(session, number),
+            str(session),
+        )
+        self.scripts[tag] = plan_replies(rng, tag)
+        upsets = {
+            "none": 60,
+            "interrupt": 12,
+            "steer": 8,
+            "leave": 5,
+            "cancel": 5,
+            "close": 4,
+            "kill": 0.6,
+        }
+        (upset,) = rng.choices(list(upsets), list(upsets.values()))
+        slow, approve = rng.random() < 0.15, rng.random() < 0.3
+        events = []
+
+        async def approver(name, args):
+            await asyncio.sleep(rng.random() * 0.02)
+            return rng.random() < 0.7
+
+        async def read():
+            tools = [self.echo, self.fail, self.linger]
+            stream = executor.run_turn(
+                f"ask{tag}", tools, session_id=key, approver=approver if approve else None
+            )
+            async with contextlib.aclosing(stream):
+                async for event in stream:
+                    events.append(event)
+                    if upset == "leave":
+                        return
+                    await asyncio.sleep(0.03 * slow)
+            check_events(events)
+            self.tally["streams checked"] += 1
+
+        reading = asyncio.create_task(read())
+        await asyncio.wait([reading], timeout=rng.expovariate(3))
+        if upset == "interrupt":
+            await executor.interrupt_session(key)
+        elif upset == "steer":
+            self.tally["steers taken"] += await executor.enqueue_session_message(key, f"also {tag}")
+        elif upset == "cancel":
+            reading.cancel()
+        elif upset == "close":
+            await executor.close_session(key)
+        elif upset == "kill" and (victims := harnesses()):
+            rng.choice(victims).kill()
+            self.tally["harnesses killed"] += 1
+        await asyncio.wait([reading], timeout=HANG)
+        assert reading.done(), f"{tag} hangs after {events}"
+        if not reading.cancelled():
+            reading.result()
+        del self.scripts[tag]
+        self.judge(events, tag, left=upset == "leave" or reading.cancelled())
+
+    def judge(self, events, tag, left):
+        said = "".join(event.text for event in events if isinstance(event, TextChunk))
+        results = str([(e.result, e.error) for e in events if isinstance(e, ToolCallComplete)])
+        assert {mark(*found) for found in MARK.findall(said + results)} <= {tag}, (tag, events)
+        self.tally.update(f"calls {e.status}" for e in events if isinstance(e, ToolCallComplete))
+        ending = "left by the host" if left else type(events[-1]).__name__
+        if not left and isinstance(events[-1], ExecutorError):
+            ending = events[-1].code
+            assert ending not in ("internal_error", "backend_unavailable", "session_locked"), events
+        self.tally[f"ended {ending}"] += 1
+
+    async def round(self, executor, sessions, numbers):
+        async def session_life(session):
+            for number in numbers:
+                await self.turn(executor, session, number)
+
+        await asyncio.gather(*map(session_life, range(sessions)))
+        assert not self.leaks, self.leaks[0]
+        for session in range(sessions):  # no dead sessions
+            tag = mark(session, f"9999{numbers[0]}")
+            *_, ending = [e async for e in executor.run_turn(f"ask{tag}", session_id=str(session))]
+            assert getattr(ending, "response", None) == tag, ending
+            await executor.close_session(str(session))
+
+
+async def at_rest():
+    async with asyncio.timeout(20):
+        while psutil.Process().children():
+            await asyncio.sleep(0.1)
+    await asyncio.sleep(0.2)
+    gc.collect()
+    me = psutil.Process()
+    return {
+        "processes": len(me.children(recursive=True)),
+        "descriptors": me.num_fds(),
+        "tasks": len(asyncio.all_tasks()),
+        "objects": len(gc.get_objects()),
+        "MiB": me.memory_info().rss // 2**20,
+    }
+
+
+async def run(backend, turns, sessions, seed, rounds=4):
+    """Returns the tally, and what the process held after each round."""
+    each, levels = turns // sessions // rounds, []
+    with tempfile.TemporaryDirectory() as state_dir:
+        async with (
+            ScriptedModel() as model,
+            build(backend, model.url, limits=LIMITS, state_dir=state_dir) as executor,
+        ):
+            chaos = Chaos(seed, model)
+            for start in range(0, each * rounds, each):
+                await chaos.round(executor, sessions, range(start, start + each))
+                levels.append(await at_rest())
+    first, last = levels[0], levels[-1]
+    assert all(last[name] <= first[name] for name in ("processes", "descriptors", "tasks")), levels
+    assert last["objects"] < first["objects"] * 1.05 and last["MiB"] < first["MiB"] * 1.2, levels
+    return chaos.tally, levels
+
+
+@click.command()
+@click.option("--backend", "backends", type=click.Choice(BACKENDS), multiple=True, default=BACKENDS)
+@click.option("--turns", default=2000)
+@click.option("--sessions", default=50)
+@click.option("--seed", default=1)
+def main(backends, turns, sessions, seed):
+    for backend in backends:
+        began = time.monotonic()
+        tally, levels = asyncio.run(run(backend, turns, sessions, seed))
+        print(f"{backend}: {turns} turns, {sessions} sessions, {time.monotonic() - began:.0f} s")
+        for name, count in sorted(tally.items()):
+            print(f"  {name:<32}{count:>6}")
+        for name in levels[0]:
+            print(f"  {name + ' after each round':<32}{[level[name] for level in levels]}")
+
+
+if __name__ == "__main__":
+    main()

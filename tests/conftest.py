@@ -1,0 +1,70 @@
+import asyncio
+import logging
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+from tests.support import build, harnesses
+from turnfsm.executor.testing import ScriptedModel
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_credentials_or_proxies(monkeypatch):
+    for name in list(os.environ):
+        if (
+            name.startswith(("GEMINI_", "GOOGLE_", "OPENAI_", "DATABRICKS_"))
+            or "PROXY" in name.upper()
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+
+@pytest.fixture
+def backend():
+    return "antigravity"
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def temp(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("temp")
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
+async def make(backend, model, temp, caplog):
+    """Builds executors. Afterwards it closes them, and holds every test to rule 8."""
+    executors = []
+
+    def make_executor(**options):
+        executors.append(build(backend, model.url, **options))
+        return executors[-1]
+
+    yield make_executor
+    for executor in executors:
+        await executor.close()
+    assert not harnesses()
+    assert not list(temp.iterdir())
+    assert not [
+        task
+        for task in asyncio.all_tasks()
+        if "turnfsm/" in repr(task) and "testing/" not in repr(task)
+    ]
+    errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+    assert not errors
+
+
+@pytest.fixture
+def executor(make):
+    return make()

@@ -1,0 +1,148 @@
+"""Helpers for the end-to-end tests."""
+
+import asyncio
+import base64
+import contextlib
+
+import psutil
+
+from turnfsm.executor.antigravity import AntigravityExecutor
+from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, TurnComplete, check_events
+
+KEY = "sk-scripted-0123456789"
+BACKENDS = ["antigravity"]
+PNG = base64.b64encode(b"\x89PNG not really").decode()
+ADD = {
+    "name": "add",
+    "description": "Adds two numbers.",
+    "parameters": {
+        "type": "object",
+        "properties": {"a": {"type": "integer", "description": "first"}, "b": {"type": "number"}},
+        "required": ["a"],
+    },
+}
+
+
+def build(backend, url, **options):
+    return AntigravityExecutor(**{"api_key": KEY, "base_url": url, **options})
+
+
+def user(content, **fields):
+    return {"role": "user", "content": content, **fields}
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+def notice(content):
+    return user(content, metadata={"framework": True})
+
+
+def image(data=PNG):
+    return {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
+
+
+class Events(list):
+    def of(self, kind):
+        return [event for event in self if isinstance(event, kind)]
+
+    @property
+    def kinds(self):
+        return [type(event).__name__ for event in self]
+
+    @property
+    def text(self):
+        return "".join(chunk.text for chunk in self.of(TextChunk))
+
+    @property
+    def response(self):
+        assert isinstance(self[-1], TurnComplete), self[-1]
+        return self[-1].response
+
+    @property
+    def error(self):
+        assert isinstance(self[-1], ExecutorError), self[-1]
+        return self[-1]
+
+    @property
+    def completion(self):
+        (only,) = self.of(ToolCallComplete)
+        return only
+
+    @property
+    def statuses(self):
+        return [done.status for done in self.of(ToolCallComplete)]
+
+
+async def turn(executor, messages="hi", *args, session_id="s", each=None, **options):
+    """Runs a turn, awaits `each` on every event, and checks the stream against the contract."""
+    events = Events()
+    async for event in executor.run_turn(messages, *args, session_id=session_id, **options):
+        events.append(event)
+        if each:
+            await each(event)
+    check_events(events)
+    return events
+
+
+def start(*args, **options):
+    return asyncio.create_task(turn(*args, **options))
+
+
+def interrupt_on(executor, kind, key="s"):
+    async def each(event):
+        if isinstance(event, kind):
+            await executor.interrupt_session(key)
+
+    return each
+
+
+async def next_request(executor, model, prompt="the next prompt", **options):
+    """Shows that the session takes another turn, and returns what the model then saw."""
+    model.replies.clear()
+    model.add("still here")
+    assert (await turn(executor, prompt, **options)).response == "still here"
+    return model.requests[-1]
+
+
+async def eventually(holds):
+    async with asyncio.timeout(20):
+        while not holds():
+            await asyncio.sleep(0.01)
+
+
+def in_order(text, *pieces):
+    """Whether each piece occurs exactly once, and in this order."""
+    places = [text.find(piece) for piece in pieces]
+    return all(text.count(piece) == 1 for piece in pieces) and places == sorted(places)
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def harnesses():
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.name() == "localharness" and is_running(child):
+                found.append(child)
+    return found
+
+
+class Blocker:
+    """A tool that runs until it is cancelled."""
+
+    def __init__(self):
+        self.started, self.cancelled, self.starts = asyncio.Event(), asyncio.Event(), 0
+
+    async def block(self):
+        self.starts += 1
+        self.started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self.cancelled.set()
