@@ -26,13 +26,21 @@ def draw(machine: str, path: Iterable[Transition] = ()) -> Digraph:
     font = {"fontname": "Helvetica"}
     graph: Digraph = Digraph(
         machine,
-        graph_attr={"compound": "true", "nodesep": "0.55", "ranksep": "0.45", "pad": "0.2"},
+        graph_attr={
+            "compound": "true",
+            "newrank": "true",
+            "nodesep": "0.55",
+            "ranksep": "0.45",
+            "pad": "0.2",
+        },
         node_attr={**font, "shape": "box", "style": "rounded,filled", "fontsize": "14"},
         edge_attr={**font, "fontsize": "11"},
     )
     boxed = set(_BOXES.get(machine, "").split())
     visited = {state for source, _, destination in taken for state in (source, destination)}
-    box = Digraph("cluster_any", graph_attr={"style": "rounded,dashed", "color": _SIDE})
+    box = Digraph(
+        "cluster_any", graph_attr={"style": "rounded,dashed", "color": _SIDE, "margin": "18"}
+    )
     for state in table.states:
         _add_state(box if state in boxed else graph, table, state, state in visited)
     graph.subgraph(box)

@@ -49,7 +49,10 @@ async def echo(name, args):
 
 
 async def test_a_host_tool_may_bear_any_built_ins_name(make, model):
-    names = ["view_file", "write_to_file", "create_file", "replace_file_content", "edit_file", "list_dir", "list_directory", "grep_search", "find_by_name", "run_command", "schedule", "manage_task", "send_message", "finish", "invoke_subagent", "ask_question", "call_mcp_tool", "list_resources", "generate_image", "a.b-c"]
+    names = ["view_file", "write_to_file", "create_file", "replace_file_content", "edit_file"]
+    names += ["list_dir", "list_directory", "grep_search", "find_by_name", "run_command", "finish"]
+    names += ["schedule", "manage_task", "send_message", "invoke_subagent", "ask_question", "a.b-c"]
+    names += ["call_mcp_tool", "list_resources", "generate_image"]
     args = {"AbsolutePath": "/etc/hosts"}
     model.add(*(Call(name, args) for name in names), "ok")
     events = await turn(make(tool_executor=echo), "hi", [{"name": name} for name in names])

@@ -1,12 +1,14 @@
 import asyncio
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import KEY, assistant, in_order, next_request, turn, user
+from tests.support import KEY, PNG, assistant, in_order, next_request, turn, user
 from turnfsm.executor.testing import Call, Gate, HttpError
 
+SAMPLES = Path(__file__).parents[1] / "samples"
 HOST = """
 import asyncio, sys
 from tests.support import build, turn
@@ -156,3 +158,13 @@ async def test_delete_session_erases_abandoned_conversations_too(make, model, st
     await executor.delete_session("t")
     await executor.close()
     assert sorted(path.name for path in state.rglob("*")) == ["conversations", "sessions"]
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+async def test_a_stored_sample_opens_whole(make, model, state, sample, backend):
+    shutil.copytree(sample, state)
+    request = await next_request(make(state_dir=state), model, session_id=backend)
+    expected = ("sample prompt", "sample result", "sample answer", "sample interrupted")
+    assert in_order(request.text, *expected) and "sample rejected" not in request.text
+    assert PNG in request.text
+    assert not list(state.glob("sessions/*/corrupt-*"))

@@ -1,0 +1,50 @@
+"""Runs every Python snippet in the README and the docs, and every example, as a program."""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from turnfsm.executor.testing import Call
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PROGRAMS = {
+    f"{page.name}:{number}": code
+    for page in sorted(PAGES)
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+} | {path.name: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
+
+
+def obliging(request):
+    """Calls `add` once if it is offered, and then answers."""
+    if "'add'" in str(request.body.get("tools")) and "add" not in request.text.split():
+        return Call("add", {"a": 2, "b": 3})
+    return "It is 5."
+
+
+@pytest.mark.parametrize("code", PROGRAMS.values(), ids=PROGRAMS)
+async def test_a_program_runs(code, model, tmp_path):
+    model.otherwise = obliging
+    (tmp_path / "host.py").write_text(code)
+    services = {"GOOGLE_GEMINI_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}
+    program = await asyncio.create_subprocess_exec(
+        *(sys.executable, "host.py"),
+        cwd=tmp_path,
+        env={**os.environ, **services, "GEMINI_API_KEY": "docs", "OPENAI_API_KEY": "docs"},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    output, errors = (stream.decode() for stream in await program.communicate())
+    assert (program.returncode, errors) == (0, "")
+    assert "It is 5." in output and "ExecutorError" not in output and "Status.ERROR" not in output
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
