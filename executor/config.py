@@ -7,6 +7,7 @@ from attrs.validators import ge, gt, instance_of, optional
 
 _SECONDS: Any = optional(gt(0))
 _COUNT: Any = [instance_of(int), gt(0)]
+_COUNT_OR_NONE: Any = optional(_COUNT)
 _MIB = 2**20
 
 
@@ -25,7 +26,7 @@ class Limits:
     model_silence: float | None = field(default=300, validator=_SECONDS)
     tool: float | None = field(default=3600, validator=_SECONDS)
     turn: float | None = field(default=None, validator=_SECONDS)
-    model_calls: int | None = field(default=200, validator=optional(_COUNT))
+    model_calls: int | None = field(default=200, validator=_COUNT_OR_NONE)
     retries: int = field(default=4, validator=[instance_of(int), ge(0)])
     first_backoff: float = field(default=2, validator=gt(0))  # doubles with each retry
     prompt_size: int = field(default=64 * _MIB, validator=_COUNT)

@@ -53,6 +53,7 @@ def plan_replies(rng, tag):
         lambda: HttpError(rng.choice([429, 503, 500, 401, 400])): 12,
         lambda: [*words(), Cut()]: 5,
         lambda: [*words(), Finish(rng.choice(["MAX_TOKENS", "SAFETY"]))]: 5,
+        lambda: [call(), Pause(0.05), Cut()]: 2,
         list: 5,
         lambda: [*words(), Stall()]: 1,
     }

@@ -47,8 +47,8 @@ class Harness(asyncio.SubprocessProtocol):
         self.started = asyncio.create_task(self._start(vertex))
 
     async def connect(self) -> ClientConnection:
-        address = self._address.result()
-        assert address
+        if not (self.alive and (address := self._address.result())):
+            raise ConnectionError("The harness has died.")
         return await connect(
             f"ws://127.0.0.1:{address[0]}/",
             additional_headers={sdk.AUTH_HEADER: address[1]},
@@ -61,8 +61,9 @@ class Harness(asyncio.SubprocessProtocol):
 
     async def answers(self, patience: float = _PATIENCE) -> bool:
         """Kills the process if it does not."""
+        if not (self.alive and self._pulse):
+            return False
         with contextlib.suppress(*SOCKET_ERRORS):
-            assert self._pulse
             pong = asyncio.ensure_future(await self._pulse.ping())
             # Counted in ticks, so that a stall of our own loop is not held against the harness.
             for _ in range(round(patience / _TICK)):
@@ -145,6 +146,10 @@ class Harness(asyncio.SubprocessProtocol):
             self._pulse = await self.connect()
         except SOCKET_ERRORS as error:
             self.kill()
+            status = self._transport and self._transport.get_returncode()
+            greeted = self._address.done() and self._address.result()
+            if greeted or status in (-signal.SIGKILL, -signal.SIGTERM):
+                return None  # it could start, but was killed: its first user will find that out
             return Failure(
                 ErrorCode.BACKEND_UNAVAILABLE,
                 f"The Antigravity harness ({path}) cannot start: {describe(error)}. On Linux it "

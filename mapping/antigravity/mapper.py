@@ -94,12 +94,15 @@ class StepMapper:
         self._newest_step = -1
         self._text_steps: set[int] = set()
         self._call_steps: dict[int, ToolCall] = {}
+        self._host_steps: dict[int, ToolCall] = {}
         self._awaiting_step: deque[ToolCall] = deque()
         self._awaiting_dispatch: dict[str, ToolCall] = {}
         self._early_dispatches: set[str] = set()
         self._by_position: dict[int, ToolCall] = {}
         self._last_position = -2
         self._ids_of_reply: set[str | None] = set()
+        self._compactions = 0  # begun, and awaiting their summaries
+        self._summaries: list[str] = []
         self._http_code = 0
         self._bad_outputs = 0
 
@@ -119,7 +122,8 @@ class StepMapper:
                 self._on_outcome_hook(signal)
                 return Acknowledge(signal.request_id)
             case CompactionHook():
-                self._turn.fire("compacted", signal.summary, self._model)
+                self._summaries.append(signal.summary)
+                self._end_compaction()
                 return Acknowledge(signal.request_id)
             case Idle() if signal.error:
                 return Rest(errors.classify(signal.error, self._http_code))
@@ -141,19 +145,19 @@ class StepMapper:
             self._stream(step)
             return None
         run = self._on_new_step(step) if self._is_new(step) else None
-        if step.status in _TERMINAL and (call := self._call_steps.pop(index, None)):
-            outcome = builtins.outcome_of_step(step)
-            if call in self._awaiting_dispatch.values():
-                self._awaiting_dispatch = {
-                    key: other
-                    for key, other in self._awaiting_dispatch.items()
-                    if other is not call
-                }
-                outcome = failed(step.error or "The harness ended the call without running it.")
-            call.fire("step", outcome)
+        if step.status in _TERMINAL:
+            self._on_terminal_step(step)
         if step.type is StepType.FINISH and self._is_ours(index):
             self._turn.structured_output = step.structured_output
         return run
+
+    def _on_terminal_step(self, step: Step) -> None:
+        if call := self._call_steps.pop(step.step_index, None):
+            call.fire("step", builtins.outcome_of_step(step))
+        elif call := self._host_steps.pop(step.step_index, None):
+            # Normally we have answered by now. If not, the harness has stopped waiting.
+            call.fire("step", failed(step.error or "The harness gave up on the call."))
+            call.fire("settle")
 
     def _is_ours(self, index: int) -> bool:
         return self._first_step is not None and index >= self._first_step
@@ -172,6 +176,8 @@ class StepMapper:
             self._turn.heard()
         elif step.type is StepType.COMPACTION:
             self._turn.fire("compacting")
+            self._compactions += 1
+            self._end_compaction()
         elif step.source is not StepSource.MODEL or step.type is StepType.FINISH:
             pass
         elif step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL:
@@ -199,14 +205,15 @@ class StepMapper:
         dispatch_id = request.id or ""
         if not (call := self._turn.call(request.name, request.args)):
             return None
-        self._call_steps[step.step_index] = self._awaiting_dispatch[dispatch_id] = call
+        self._host_steps[step.step_index] = self._awaiting_dispatch[dispatch_id] = call
         if dispatch_id not in self._early_dispatches:
             return None
         self._early_dispatches.remove(dispatch_id)
         return self._on_dispatch(dispatch_id)
 
     def _on_dispatch(self, dispatch_id: str) -> Run | None:
-        if call := self._awaiting_dispatch.pop(dispatch_id, None):
+        call = self._awaiting_dispatch.pop(dispatch_id, None)
+        if call and call.state != "completed":
             return Run(call, dispatch_id)
         self._early_dispatches.add(dispatch_id)
         return None
@@ -240,6 +247,11 @@ class StepMapper:
             call.fire("settle")
             if call.state == "completed":
                 del self._by_position[position]
+
+    def _end_compaction(self) -> None:
+        if self._compactions and self._summaries:
+            self._compactions -= 1
+            self._turn.fire("compacted", self._summaries.pop(0), self._model)
 
     def _on_model_error(self, error: ModelError) -> None:
         self._http_code = error.http_code

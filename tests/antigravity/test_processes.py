@@ -106,6 +106,15 @@ async def test_a_lost_harness_costs_running_turns_one_error_and_idle_ones_nothin
         assert in_order(request.text, prompt, "the next prompt")
 
 
+async def test_a_harness_killed_as_it_starts_is_replaced(executor, model):
+    model.add("ok")
+    running = start(executor)
+    while not (starting := harnesses()):
+        await asyncio.sleep(0)
+    starting[0].kill()
+    assert (await running).response == "ok"
+
+
 async def test_a_turn_that_begins_just_as_the_harness_dies_does_not_notice(executor, model):
     for n in range(4):
         request = await next_request(executor, model, f"prompt {n}")
