@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 FILES := $(shell find fsm mapping executor -name '*.py' | sort | cksum | cut -d' ' -f1)
 INSTALLED := $(VENV)/installed-$(FILES)
 
-.PHONY: install demo test lint diagrams chaos
+.PHONY: install demo test lint diagrams chaos verify
 
 install: $(INSTALLED)
 
@@ -32,3 +32,6 @@ diagrams: install
 
 chaos: install
 	$(BIN)/python -m tests.chaos
+
+verify: install
+	$(BIN)/python -m tests.verify

@@ -54,6 +54,7 @@ class Executor:
         self._sessions = Sessions(self._new_session, limits)
         self._drivers: dict[Session, list[Driver]] = {}  # the running turn first
         self._tasks = Tasks()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._closing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -96,9 +97,10 @@ class Executor:
             return
         try:
             while not isinstance(event := await events.get(), Ending):
+                call_id = isinstance(event, ToolCallRequest) and event.metadata["call_id"]
                 yield event
-                if isinstance(event, ToolCallRequest):
-                    driver.turn.calls[event.metadata["call_id"]].fire("take")
+                if call_id:
+                    driver.turn.calls[call_id].fire("take")
         finally:
             driver.stop(Cancel())  # in case the host has left before the ending
             await asyncio.wait([task])
@@ -168,6 +170,8 @@ class Executor:
             raise invalid("config must be an ExecutorConfig.") from None
         if not isinstance(model, str | None) or not isinstance(system_prompt, str | None):
             raise invalid("The model and the system prompt must be strings.")
+        if model and not (model.isprintable() and model == model.strip()):
+            raise invalid(f"{model!r} is not a model's name.")
         if len(system_prompt or "") > self._limits.prompt_size:
             raise invalid("The system prompt is too long (Limits.prompt_size).")
         specs = tuple(tool.spec for tool in tools.values())
@@ -176,6 +180,9 @@ class Executor:
     def _start(self, request: Request, host: Wiring) -> tuple[Driver, asyncio.Task[None]]:
         if self._closing:
             raise Failure(ErrorCode.BACKEND_UNAVAILABLE, "The executor is closed.")
+        self._loop = self._loop or asyncio.get_running_loop()
+        if self._loop is not asyncio.get_running_loop():
+            raise invalid("An executor belongs to one event loop. Make a new one for this loop.")
         if is_awaited_by(self._sessions.find(request.key)):
             raise invalid("A session's own callback cannot run a turn in it: it would never start.")
         self._backend.check(request, request.messages)

@@ -51,7 +51,7 @@ class Calls:
         if timer := self._timers.pop(call_id, None):
             timer.cancel()
         task = self._attended.pop(call_id, None)
-        if task and task is not asyncio.current_task():
+        if task and task is not asyncio.current_task() and not task.cancelling():
             task.cancel()
 
     async def _run(self, call: ToolCall) -> None:

@@ -118,7 +118,7 @@ class Driver:
         session, request = self.session, self.request
         files = await session.load()
         aside, files.set_aside = files.set_aside, None
-        if aside and len(request.messages) == 1:
+        if aside and all(message.role != "assistant" for message in request.messages):
             raise Failure(
                 ErrorCode.BACKEND_UNAVAILABLE,
                 f"The session's stored history is corrupt, and was set aside in {aside}. Send the "
@@ -175,6 +175,8 @@ class Driver:
         session, clean = self.session, self.turn.state == "complete"
         try:
             await asyncio.gather(session.end(clean=clean), self._tasks.wait(_GRACE))
+            for task in self._tasks:  # their grace is over
+                task.cancel()
             self.turn.halted()
             if self._asked_from is not None:
                 await self._record_end(self._asked_from)

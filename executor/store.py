@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +23,18 @@ T = TypeVar("T")
 FORMAT = 1
 
 
+_LOCKS: set[int] = set()
+
+
+def _drop_inherited_locks() -> None:
+    """A forked child, such as a process pool's worker, would keep sessions locked."""
+    while _LOCKS:
+        os.close(_LOCKS.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
 class _Header(msgspec.Struct):
     format: int
 
@@ -32,10 +43,7 @@ class Store:
     def __init__(self, state_dir: Path | None) -> None:
         self._state_dir = state_dir
         self._thread = ThreadPoolExecutor(1, "turnfsm-store")
-
-    @cached_property
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="turnfsm-")
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     async def run(self, job: Callable[..., T], *args: object) -> T:
         """The job runs to its end, even if the caller is cancelled."""
@@ -46,6 +54,10 @@ class Store:
             raise Failure(ErrorCode.BACKEND_UNAVAILABLE, message) from error
 
     def lock(self, key: str | None) -> "SessionFiles":
+        if self._scratch and not os.path.exists(self._scratch.name):  # a cleaner of /tmp took it
+            self._scratch.cleanup()
+            self._scratch = None
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="turnfsm-")
         scratch = Path(self._scratch.name)
         if key is None:
             return SessionFiles(scratch / "state", os.urandom(16).hex(), scratch)
@@ -53,7 +65,7 @@ class Store:
         return SessionFiles(self._state_dir or scratch / "state", name, scratch)
 
     async def close(self) -> None:
-        if "_scratch" in vars(self):
+        if self._scratch:
             await self.run(self._scratch.cleanup)
         self._thread.shutdown()
 
@@ -70,6 +82,7 @@ class SessionFiles:
         for folder in (root, self.place.folder, self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = os.open(self._folder, os.O_RDONLY)
+        _LOCKS.add(self._lock)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.fstat(self._lock).st_nlink:  # its holder has just deleted it
@@ -80,6 +93,7 @@ class SessionFiles:
             raise Failure(ErrorCode.SESSION_LOCKED, message) from None
 
     def unlock(self) -> None:
+        _LOCKS.discard(self._lock)
         os.close(self._lock)
 
     def load(self) -> Record:

@@ -16,7 +16,8 @@ class Tasks(set[asyncio.Task[Any]]):
 
     def cancel(self) -> None:
         for task in self:
-            task.cancel()
+            if not task.cancelling():  # a second cancel would cut its clean-up short
+                task.cancel()
 
     async def wait(self, timeout: float | None = None) -> None:
         if self:

@@ -3,11 +3,13 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Annotated, Any, get_type_hints
+from weakref import WeakKeyDictionary
 
 import pydantic
 from attrs import frozen
+from pydantic.fields import FieldInfo
 
 from turnfsm.executor.callbacks import ToolExecutor, invoke
 from turnfsm.mapping.arguments import ArgumentChecker, checker_for
@@ -19,6 +21,11 @@ HostTools = Sequence[Mapping[str, Any] | Callable[..., Any]]
 Runner = Callable[[], Awaitable[Any]]
 
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}")
+
+# Weak, so that a closure made for one request does not outlive it.
+_Inspected = tuple[ToolSpec, inspect.Signature, type[pydantic.BaseModel]]
+_FUNCTIONS: WeakKeyDictionary[Callable[..., Any], _Inspected] = WeakKeyDictionary()
+_METHODS: WeakKeyDictionary[Callable[..., Any], _Inspected] = WeakKeyDictionary()
 
 
 @frozen
@@ -65,8 +72,28 @@ def _from_spec(given: Mapping[str, Any], executor: ToolExecutor | None, where: s
     )
 
 
-@lru_cache(maxsize=256)
 def _from_function(function: Callable[..., Any]) -> HostTool:
+    cache = _METHODS if inspect.ismethod(function) else _FUNCTIONS
+    key = function.__func__ if inspect.ismethod(function) else function
+    if key not in cache:
+        cache[key] = _inspect(function)
+    spec, signature, model = cache[key]
+
+    def bind(args: dict[str, Any]) -> Runner:
+        values = model.model_validate(args)
+        bound = signature.bind_partial()
+        bound.apply_defaults()  # the function's own objects, where pydantic would copy them
+        for name, field in model.model_fields.items():
+            assert field.alias
+            if field.alias in args or isinstance(bound.arguments[field.alias], FieldInfo):
+                bound.arguments[field.alias] = getattr(values, name)
+        keywords = {**bound.kwargs, **(values.model_extra or {})}
+        return partial(invoke, function, *bound.args, **keywords)
+
+    return HostTool(spec, checker_for(spec.schema, spec.name), bind)
+
+
+def _inspect(function: Callable[..., Any]) -> _Inspected:
     name = function.__name__
     try:
         signature = inspect.signature(function)
@@ -74,18 +101,7 @@ def _from_function(function: Callable[..., Any]) -> HostTool:
         schema = to_schema_json(model.model_json_schema(), name)
     except (NameError, TypeError, ValueError, pydantic.PydanticUserError) as error:
         raise invalid(f"The tool {name!r} has no JSON Schema: {describe(error)}") from None
-
-    def bind(args: dict[str, Any]) -> Runner:
-        values = model.model_validate(args)
-        given = {
-            field.alias or key: getattr(values, key) for key, field in model.model_fields.items()
-        }
-        bound = inspect.BoundArguments(signature, given)
-        keywords = {**bound.kwargs, **(values.model_extra or {})}
-        return partial(invoke, function, *bound.args, **keywords)
-
-    spec = ToolSpec(name, inspect.getdoc(function) or "", schema)
-    return HostTool(spec, checker_for(schema, name), bind)
+    return ToolSpec(name, inspect.getdoc(function) or "", schema), signature, model
 
 
 def _arguments_model(

@@ -16,6 +16,7 @@ Triggers, and who sends them:
 runs unannounced, or after a stop.
 """
 
+import copy
 import time
 from typing import Any
 
@@ -73,7 +74,7 @@ class Outcome:
 
 
 class ToolCall(Model):
-    __slots__ = ("_since", "args", "name", "outcome", "server")
+    __slots__ = ("_since", "args", "name", "outcome", "server", "via")
     table = TOOL_CALL
     call_id: str
 
@@ -85,10 +86,12 @@ class ToolCall(Model):
         self.args = args
         self.server = server
         self.outcome: Outcome | None = None  # the best that is known so far
+        self.via: str | None = None
         self._since: float | None = None
 
     def _announce(self) -> ToolCallRequest:
-        return ToolCallRequest(self.name, self.args, self._metadata())
+        # A copy, so that a host that edits the event does not change what runs.
+        return ToolCallRequest(self.name, copy.deepcopy(self.args), self._metadata())
 
     def _start_clock(self) -> None:
         self._since = time.monotonic()
@@ -111,7 +114,7 @@ class ToolCall(Model):
         return self._complete("sweep", self.outcome or otherwise)
 
     def _complete(self, via: str, outcome: Outcome) -> ToolCallComplete:
-        self.outcome = outcome
+        self.outcome, self.via = outcome, via
         elapsed = 0.0 if self._since is None else (time.monotonic() - self._since) * 1000
         metadata = {**self._metadata(), "via": via}
         return ToolCallComplete(

@@ -24,11 +24,16 @@ def begin_turn(record: Record, messages: Sequence[Message]) -> Change:
         return _carry_on(record, added)
     if last_answer < 0:
         return _carry_on(record, messages)
-    refused = {record.transcript[index] for index in record.left_out}
+    places = [index for index, message in enumerate(record.transcript) if message.role == "user"]
+    still_refused = [
+        index
+        for index, place in zip(given, places, strict=False)
+        if place in record.left_out and messages[index] == record.transcript[place]
+    ]
     return Change(
         restart=True,
         add=tuple(messages),
-        leave_out=tuple(i for i, message in enumerate(messages[:-1]) if message in refused),
+        leave_out=tuple(index for index in still_refused if index < len(messages) - 1),
         conversation="",
         send=(0, 0),
         result="running",

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.tool_call import Outcome
@@ -46,9 +46,8 @@ def for_model(outcome: Outcome) -> str:
 
 def to_json(value: Any) -> str:
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError):
-        plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
-        # JSON has no NaN or Infinity: they go as strings.
-        text = json.dumps(json.loads(json.dumps(plain), parse_constant=str), ensure_ascii=False)
-    return well_formed(text)
+        return pydantic_core.to_json(
+            value, fallback=str, bytes_mode="base64", inf_nan_mode="strings"
+        ).decode()
+    except pydantic_core.PydanticSerializationError:  # it refuses lone surrogates
+        return well_formed(json.dumps(value, ensure_ascii=False, default=str))

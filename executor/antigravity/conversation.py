@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from google.antigravity.types import UsageMetadata
+from google.antigravity.types import Step, UsageMetadata
 from websockets.asyncio.client import ClientConnection
 from websockets.protocol import State
 
@@ -20,7 +21,7 @@ from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.antigravity.builtins import BUILTINS, foreground_time
 from turnfsm.mapping.antigravity.mapper import Acknowledge, Admit, Allow, Rest, Run, StepMapper
-from turnfsm.mapping.antigravity.prompt import render
+from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, render
 from turnfsm.mapping.antigravity.signals import Idle
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Prompt
@@ -28,6 +29,7 @@ from turnfsm.mapping.results import blocked, failed, for_model
 
 # A hook can overtake the text before its call, and nothing signals that the text is all in.
 _STEPS_CATCH_UP = 0.02
+_RESULT_TAKEN_IN = 0.5
 _HALT_AGAIN = 0.1  # a halt that overtakes its prompt is lost
 
 
@@ -40,6 +42,7 @@ class HarnessConversation:
         self._options = options
         self._socket: ClientConnection | None = None
         self._spent = UsageMetadata()
+        self._unanswered: list[Run] = []
         self._mapper: StepMapper | None = None  # of the turn that the harness is working on
 
     async def start(self, opening: bytes) -> None:
@@ -54,8 +57,10 @@ class HarnessConversation:
         assert self._socket
         setup = driver.request.setup
         harness_tools = self._options.harness_tools(setup)
+        frame = self._frame(prompt)
         mapper = self._mapper = StepMapper(driver.turn, model_of(setup), harness_tools, self._spent)
-        await self._prompt(prompt)
+        self.prompts_held += 1
+        await self._send(frame)
         while True:
             try:
                 signal = sdk.parse(await self._socket.recv(decode=False))
@@ -70,6 +75,7 @@ class HarnessConversation:
                 case Acknowledge(request_id):
                     await self._send(sdk.acknowledgement(request_id))
                 case Run() as duty:
+                    self._unanswered.append(duty)
                     driver.spawn(self._run_tool(duty, driver))
                 case Admit() as duty:
                     driver.spawn(self._admit(duty, mapper, driver))
@@ -82,8 +88,13 @@ class HarnessConversation:
     async def steer(self, message: Message) -> bool:
         if self._mapper is None:
             return False
+        try:
+            frame = self._frame(Prompt((), (message,)))
+        except Failure:
+            return False
         self._mapper.echoes_due += 1
-        await self._prompt(Prompt((), (message,)))
+        self.prompts_held += 1
+        await self._send(frame)
         return True
 
     async def halt(self) -> None:
@@ -107,17 +118,25 @@ class HarnessConversation:
 
     async def _drain(self, socket: ClientConnection, mapper: StepMapper) -> None:
         """Halts the harness, and reads on to learn what the turn has cost."""
-        loop = asyncio.get_running_loop()
-        while True:
-            await self._send(sdk.HALT)
+
+        async def read_until_idle(seconds: float, wanted: Callable[[], bool]) -> bool:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(loop.time() + _HALT_AGAIN):
-                    while not isinstance(
-                        signal := sdk.parse(await socket.recv(decode=False)), Idle
-                    ):
-                        if isinstance(signal, UsageMetadata):
+                async with asyncio.timeout(seconds):
+                    while wanted():
+                        signal = sdk.parse(await socket.recv(decode=False))
+                        if isinstance(signal, Idle):
+                            return True
+                        if isinstance(signal, Step | UsageMetadata):
                             mapper.feed(signal)
-                    return
+            return False
+
+        # A tool that has done its work must not stand in the history as cancelled.
+        for duty in [duty for duty in self._unanswered if duty.call.via == "hook"]:
+            await self._answer(duty)
+        idle = await read_until_idle(_RESULT_TAKEN_IN, mapper.has_result_in_flight)
+        while not idle:
+            await self._send(sdk.HALT)
+            idle = await read_until_idle(_HALT_AGAIN, lambda: True)
 
     async def _hang_up(self, socket: ClientConnection) -> None:
         """Returns when the harness has let go of the conversation's files."""
@@ -127,9 +146,12 @@ class HarnessConversation:
                 pass
         await closing
 
-    async def _prompt(self, prompt: Prompt) -> None:
-        self.prompts_held += 1
-        await self._send(sdk.user_input(*render(prompt)))
+    def _frame(self, prompt: Prompt) -> bytes:
+        text, attachments = render(prompt)
+        if self._options.api == "chat" and any(a.mime_type == OVERFLOW_TYPE for a in attachments):
+            message = f"The harness cannot send over {LONGEST_TEXT} bytes at once with api='chat'."
+            raise Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
+        return sdk.user_input(text, attachments)
 
     async def _send(self, frame: bytes) -> None:
         with contextlib.suppress(*SOCKET_ERRORS):  # the reader will report it
@@ -137,10 +159,16 @@ class HarnessConversation:
                 await self._socket.send(frame, text=True)
 
     async def _run_tool(self, duty: Run, driver: Driver) -> None:
-        outcome = await driver.calls.run(duty.call)
+        await driver.calls.run(duty.call)
         if driver.turn.state == "streaming":
-            answer = sdk.tool_result if outcome.status is ToolCallStatus.SUCCESS else sdk.tool_error
-            await self._send(answer(duty.dispatch_id, for_model(outcome)))
+            await self._answer(duty)
+
+    async def _answer(self, duty: Run) -> None:
+        self._unanswered.remove(duty)
+        outcome = duty.call.outcome
+        assert outcome
+        answer = sdk.tool_result if outcome.status is ToolCallStatus.SUCCESS else sdk.tool_error
+        await self._send(answer(duty.dispatch_id, for_model(outcome)))
 
     async def _admit(self, duty: Admit, mapper: StepMapper, driver: Driver) -> None:
         await asyncio.sleep(_STEPS_CATCH_UP)

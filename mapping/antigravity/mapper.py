@@ -139,6 +139,10 @@ class StepMapper:
             self._by_position[admit.hook.position] = call
         return call
 
+    def has_result_in_flight(self) -> bool:
+        """Whether the harness has yet to show that it took in a host tool's result."""
+        return any(call.via == "hook" for call in self._host_steps.values())
+
     def _on_step(self, step: Step) -> Run | None:
         index = step.step_index
         if index in self._text_steps:

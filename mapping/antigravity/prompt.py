@@ -1,10 +1,14 @@
 """A prompt to the one text, and the attachments, that the harness takes."""
 
+import base64
 import json
 import re
 
 from turnfsm.mapping.messages import Attachment, Message
 from turnfsm.mapping.record import Prompt
+
+LONGEST_TEXT = 190_000  # bytes
+OVERFLOW_TYPE = "text/plain"
 
 _SEED_INTRO = (
     "This conversation began earlier. Its messages so far follow, one JSON object to a line. "
@@ -19,15 +23,25 @@ _FRAMING_TAG = re.compile(
 
 def render(prompt: Prompt) -> tuple[str, list[Attachment]]:
     attachments: list[Attachment] = []
-    sections = []
+    sections = {}
     if prompt.history:
         lines = "\n".join(_seed_line(message, attachments) for message in prompt.history)
-        sections.append(f"{_SEED_INTRO}\n<earlier_transcript>\n{lines}\n</earlier_transcript>")
-    for message in prompt.messages:
-        sections.append(_FRAMING_TAG.sub("&lt;", _text(message, attachments)))
-    if not prompt.messages:
-        sections.append(_CARRY_ON)
-    return "\n\n".join(sections), attachments
+        transcript = f"{_SEED_INTRO}\n<earlier_transcript>\n{lines}\n</earlier_transcript>"
+        sections["The earlier conversation"] = transcript
+    request = "\n\n".join(_text(message, attachments) for message in prompt.messages)
+    sections["The user's message"] = _FRAMING_TAG.sub("&lt;", request) or _CARRY_ON
+
+    # The harness silently cuts a long text, but passes a text file on whole.
+    room, texts = LONGEST_TEXT, []
+    for title, text in reversed(sections.items()):
+        encoded = text.encode()
+        if len(encoded) > room:
+            attachments.append(Attachment(OVERFLOW_TYPE, base64.b64encode(encoded).decode()))
+            text = f"[{title} is long, so it is given as attachment {len(attachments)}.]"
+        else:
+            room -= len(encoded)
+        texts.append(text)
+    return "\n\n".join(reversed(texts)), attachments
 
 
 def _seed_line(message: Message, attachments: list[Attachment]) -> str:

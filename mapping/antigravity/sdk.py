@@ -37,6 +37,7 @@ AUTH_HEADER = "x-goog-api-key"
 COMMAND_MARKER = "ANTIGRAVITY_CONVERSATION_ID"  # in the environment of every command
 HOST_TOOL = "turnfsm:host"  # the `server_name` that we give to a host tool's step
 
+_BEYOND_A_FLOAT = re.compile(r"[:,\[]\s*-?\d{16}|^-?\d{16}")
 _protos: Any = localharness_pb2  # generated at import, so it has no static types
 _encode = msgspec.json.encode
 _decode = msgspec.json.decode
@@ -94,6 +95,8 @@ def user_input(text: str, attachments: Iterable[Attachment]) -> bytes:
 
 
 def tool_result(call_id: str, result_json: str) -> bytes:
+    if _BEYOND_A_FLOAT.search(result_json):  # the harness would round it, or drop the call
+        result_json = _encode(result_json).decode()
     # The harness needs an object, and takes any top-level "error" key in it for a failure.
     return _encode({"toolResponse": {"id": call_id, "responseJson": f'{{"result":{result_json}}}'}})
 

@@ -112,6 +112,9 @@ async def test_vertex(make, model):
         ({"base_url": "localhost:80"}, "http://"),
         ({"sessions_per_process": 0}, "sessions_per_process"),
         ({"api": "chat"}, "model"),
+        ({"model": "a b?c"}, "name"),
+        ({"api_key": 123}, "API key"),
+        ({"api_key": "a\nb"}, "API key"),
     ],
 )
 async def test_a_bad_option_is_a_clear_event(make, options, cause):

@@ -167,3 +167,11 @@ async def test_lone_surrogates_do_no_harm(executor, model):
     model.add("ok")
     assert (await turn(executor, "a\ud800b", None, "\udfff", session_id="\ud800")).response == "ok"
     assert re.search("a.b", (await next_request(executor, model, session_id="\ud800")).text)
+
+
+async def test_a_rejection_spares_earlier_messages_with_the_same_text(executor, model):
+    model.add("done", HttpError(400))
+    past = [user("yes please"), assistant("done")]
+    await turn(executor, past[:1])
+    await turn(executor, [*past, user("yes please")])
+    assert "yes please" in (await next_request(executor, model, [*past, user("other")])).text

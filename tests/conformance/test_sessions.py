@@ -9,6 +9,7 @@ from tests.support import (
     in_order,
     next_request,
     notice,
+    shown,
     start,
     turn,
     user,
@@ -132,3 +133,12 @@ async def test_close_session_keeps_the_history_and_delete_session_does_not(execu
     assert "first" in (await next_request(executor, model)).text
     await executor.delete_session("s")
     assert "first" not in (await next_request(executor, model)).text
+
+
+async def test_long_prompts_and_long_seeds_arrive_whole(executor, model):
+    old, new, rules = "舊" * 100_000, "n" * 3_000_000, "r" * 300_000
+    await turn(executor, [user(old), assistant("old answer"), user("a question")], None, rules)
+    assert all(text in shown(model.requests[0]) for text in (old, "old answer", "a question"))
+    assert rules in str(model.requests[0].body)
+    await turn(executor, new, session_id="t")
+    assert new in shown(model.requests[1])

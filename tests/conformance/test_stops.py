@@ -6,7 +6,7 @@ import pytest
 from tests.support import Blocker, eventually, in_order, interrupt_on, next_request, start, turn
 from turnfsm.executor import Limits
 from turnfsm.executor.testing import Call, Gate, HttpError, Pause, Spend, Stall
-from turnfsm.fsm import TextChunk, ToolCallRequest, TurnCancelled
+from turnfsm.fsm import TextChunk, ToolCallComplete, ToolCallRequest, TurnCancelled
 
 
 @pytest.mark.parametrize("warm", [False, True])
@@ -222,3 +222,35 @@ async def test_model_calls_are_capped_for_each_turn(make, model):
     error = (await turn(executor, "hi", [again])).error
     assert (error.code, error.retryable, len(model.requests)) == ("limit_exceeded", False, 12)
     await next_request(executor, model)
+
+
+async def test_a_tool_that_finished_just_before_the_stop_is_remembered_as_finished(executor, model):
+    async def pay(n: int):
+        return f"receipt {n}"
+
+    for n in range(5):
+        model.add(Call("pay", {"n": n}), Stall())
+        events = await turn(executor, "pay", [pay], each=interrupt_on(executor, ToolCallComplete))
+        assert events.statuses == ["success"]
+        model.replies.clear()
+        model.otherwise = lambda request: "ok"
+        await turn(executor, "and now?", [pay])
+        assert f"receipt {n}" in model.requests[-1].text
+
+
+async def test_a_cancelled_tool_may_finish_cleaning_up(executor, model):
+    blocker, log = Blocker(), []
+
+    async def careful():
+        try:
+            await blocker.block()
+        finally:
+            await asyncio.sleep(0.05)
+            log.append("cleaned up")
+
+    model.add(Call("careful"))
+    running = start(executor, "hi", [careful])
+    await blocker.started.wait()
+    await executor.interrupt_session("s")
+    await running
+    assert log == ["cleaned up"]

@@ -1,11 +1,13 @@
 import asyncio
+import multiprocessing
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import KEY, PNG, assistant, in_order, next_request, turn, user
+from tests.support import KEY, PNG, assistant, in_order, next_request, notice, turn, user
 from turnfsm.executor.testing import Call, Gate, HttpError
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -98,7 +100,7 @@ async def test_any_string_is_a_safe_key(make, model, state):
 async def test_a_corrupt_record_is_set_aside_and_reported(make, model, state, stored, junk):
     stored.write_bytes(junk)
     executor = make(state_dir=state)
-    assert "corrupt" in (await turn(executor)).error.message
+    assert "corrupt" in (await turn(executor, [notice("x"), user("y")])).error.message
     await next_request(executor, model)
     assert next(state.glob("sessions/*/corrupt-*/record.jsonl")).read_bytes() == junk
     await executor.delete_session("s")
@@ -168,3 +170,27 @@ async def test_a_stored_sample_opens_whole(make, model, state, sample, backend):
     assert in_order(request.text, *expected) and "sample rejected" not in request.text
     assert PNG in request.text
     assert not list(state.glob("sessions/*/corrupt-*"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+async def test_a_forked_child_does_not_keep_the_session_locked(executor, model):
+    await next_request(executor, model)
+    fork = multiprocessing.get_context("fork")
+    running = fork.Event()
+    child = fork.Process(target=lambda: (running.set(), time.sleep(60)))
+    child.start()
+    try:
+        running.wait()
+        await executor.close_session("s")
+        await next_request(executor, model)
+    finally:
+        child.kill()
+        child.join()
+
+
+async def test_the_temporary_folder_may_vanish_while_nothing_is_open(make, model, state, temp):
+    executor = make(state_dir=state)
+    await next_request(executor, model, "first")
+    await executor.close_session("s")
+    shutil.rmtree(next(temp.iterdir()))
+    assert "first" in (await next_request(executor, model)).text

@@ -208,3 +208,23 @@ async def test_a_tool_can_run_a_turn_in_another_session_but_not_in_its_own(execu
         "ExecutorError",
         "TurnComplete",
     ]
+
+
+@pytest.mark.parametrize("number", [2**60 + 1, 7**400], ids=["long", "huge"])
+async def test_large_integers_in_a_result_reach_the_model_exactly(executor, model, number):
+    async def fetch():
+        return {"id": number}
+
+    model.add(Call("fetch"), "ok")
+    await turn(executor, "hi", [fetch])
+    assert str(number) in model.requests[1].last
+
+
+async def test_editing_an_event_changes_nothing(make, model):
+    model.add(Call("add", {"a": 1}), "ok")
+    stream = make(tool_executor=echo).run_turn("hi", [ADD])
+    request = await anext(stream)
+    request.args.clear()
+    request.metadata.clear()
+    done, *_, ending = [event async for event in stream]
+    assert (done.result, ending.response) == ({"a": 1}, "ok")

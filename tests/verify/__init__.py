@@ -1,0 +1,1 @@
+"""The exhaustive check: `python -m tests.verify`. It runs the shipped machines and mapper."""
