@@ -27,7 +27,7 @@ class Place:
 
 
 class CannotResume(Exception):
-    """The conversation's files are missing or corrupt."""
+    """The conversation's files are missing or corrupt, or not safe to go on from."""
 
 
 class Conversation(Protocol):

@@ -31,7 +31,8 @@ class Calls:
 
     def are_busy(self) -> bool:
         """Whether the turn is waiting for the host or for a tool, not for the model."""
-        return bool(self._attended)
+        calls = self._driver.turn.calls.values()
+        return bool(self._attended) or any(call.state == "requested" for call in calls)
 
     async def run(self, call: ToolCall) -> Outcome:
         """Runs a host tool, and returns what the model is to be told."""

@@ -39,11 +39,15 @@ def mark(session, number):
     return f"[s{session}-t{number}]"
 
 
-def plan_replies(rng, tag):
+def plan_replies(rng, tag, workspace):
     def words():
         return [piece for _ in range(rng.randint(1, 5)) for piece in (f"{tag} ", Pause(0.005))]
 
     def call():
+        if workspace and rng.random() < 0.2:
+            command = {"CommandLine": f"echo '{tag}'", "Cwd": workspace, "WaitMsBeforeAsync": 5000}
+            view = {"AbsolutePath": rng.choice([f"{workspace}/missing", "/outside"])}
+            return rng.choice([Call("run_command", command), Call("view_file", view)])
         kind = rng.choice(["echo", "echo", "echo", "fail", "fail", "nonsense", "linger"])
         return Call(kind, {"tag": tag} if rng.random() < 0.9 else {})
 
@@ -60,10 +64,15 @@ def plan_replies(rng, tag):
     return [make() for make in rng.choices(list(makers), list(makers.values()), k=3)]
 
 
+async def agree(name, args):
+    return True
+
+
 class Chaos:
-    def __init__(self, seed, model):
-        self.seed, self.model = seed, model
+    def __init__(self, seed, model, workspace):
+        self.seed, self.model, self.workspace = seed, model, workspace
         self.scripts, self.tally, self.leaks = {}, Counter(), []
+        self.stalled = set()
         model.otherwise = self.reply
 
     def reply(self, request):
@@ -72,6 +81,8 @@ class Chaos:
         if len({session for session, _ in MARK.findall(text)}) != 1:
             self.leaks.append(text)
         tag = mark(*PROMPT.findall(text)[-1])
+        if "Stall" in str(self.scripts.get(tag, [])[:1]):
+            self.stalled.add(tag)
         return self.scripts[tag].pop(0) if self.scripts.get(tag) else tag
 
     async def echo(self, tag: str):
@@ -91,7 +102,7 @@ class Chaos:
             mark(session, number),
             str(session),
         )
-        self.scripts[tag] = plan_replies(rng, tag)
+        self.scripts[tag] = plan_replies(rng, tag, self.workspace)
         upsets = {
             "none": 60,
             "interrupt": 12,
@@ -152,6 +163,8 @@ class Chaos:
         if not left and isinstance(events[-1], ExecutorError):
             ending = events[-1].code
             assert ending not in ("internal_error", "backend_unavailable", "session_locked"), events
+            assert "silent" not in events[-1].message or tag in self.stalled, f"{tag} hung"
+        self.stalled.discard(tag)
         self.tally[f"ended {ending}"] += 1
 
     async def round(self, executor, sessions, numbers):
@@ -187,12 +200,15 @@ async def at_rest():
 async def run(backend, turns, sessions, seed, rounds=4):
     """Returns the tally, and what the process held after each round."""
     each, levels = turns // sessions // rounds, []
-    with tempfile.TemporaryDirectory() as state_dir:
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"limits": LIMITS, "state_dir": f"{folder}/state"}
+        if backend == "antigravity":
+            options |= {"builtin_tools": ["run_command", "view_file"], "workspace": folder}
         async with (
             ScriptedModel() as model,
-            build(backend, model.url, limits=LIMITS, state_dir=state_dir) as executor,
+            build(backend, model.url, approver=agree, **options) as executor,
         ):
-            chaos = Chaos(seed, model)
+            chaos = Chaos(seed, model, options.get("workspace"))
             for start in range(0, each * rounds, each):
                 await chaos.round(executor, sessions, range(start, start + each))
                 levels.append(await at_rest())

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +14,22 @@ from turnfsm.executor.antigravity.harness import SOCKET_ERRORS, Harness
 from turnfsm.executor.antigravity.options import Options, model_of
 from turnfsm.executor.antigravity.pool import Pool
 from turnfsm.executor.antigravity.workspace import kill_commands, trespass
+from turnfsm.executor.backend import CannotResume
 from turnfsm.executor.driver import Driver
 from turnfsm.fsm.events import ErrorCode, ToolCallStatus
 from turnfsm.fsm.tool_call import Outcome, ToolCall
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.antigravity.builtins import BUILTINS, foreground_time
-from turnfsm.mapping.antigravity.mapper import Acknowledge, Admit, Allow, Rest, Run, StepMapper
+from turnfsm.mapping.antigravity.mapper import (
+    Acknowledge,
+    Admit,
+    Allow,
+    Decline,
+    Rest,
+    Run,
+    StepMapper,
+)
 from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, render
 from turnfsm.mapping.antigravity.signals import Idle
 from turnfsm.mapping.messages import Message
@@ -30,6 +39,7 @@ from turnfsm.mapping.results import blocked, failed, for_model
 # A hook can overtake the text before its call, and nothing signals that the text is all in.
 _STEPS_CATCH_UP = 0.02
 _RESULT_TAKEN_IN = 0.5
+_SIGNAL_OVERDUE = 1.0
 _HALT_AGAIN = 0.1  # a halt that overtakes its prompt is lost
 
 
@@ -46,9 +56,14 @@ class HarnessConversation:
         self._mapper: StepMapper | None = None  # of the turn that the harness is working on
 
     async def start(self, opening: bytes) -> None:
+        # A harness that closes a conversation properly leaves no write-ahead log.
+        crashed = (self._harness.place.folder / f"{self.id}.db-wal").exists()
         self._socket = await self._harness.connect()
         await self._socket.send(opening, text=True)
-        self.prompts_held, self._spent = sdk.parse_opened(await self._socket.recv(decode=False))
+        frame = await self._socket.recv(decode=False)
+        self.prompts_held, self._spent, has_open_builtin = sdk.parse_opened(frame)
+        if crashed and has_open_builtin:  # the harness might run it now, unannounced
+            raise CannotResume
 
     def is_alive(self) -> bool:
         return self._harness.alive and bool(self._socket and self._socket.state is State.OPEN)
@@ -77,6 +92,8 @@ class HarnessConversation:
                 case Run() as duty:
                     self._unanswered.append(duty)
                     driver.spawn(self._run_tool(duty, driver))
+                case Decline(dispatch_id):
+                    await self._send(sdk.tool_error(dispatch_id, "The call was cancelled."))
                 case Admit() as duty:
                     driver.spawn(self._admit(duty, mapper, driver))
                 case Rest(failure):
@@ -159,6 +176,7 @@ class HarnessConversation:
                 await self._socket.send(frame, text=True)
 
     async def _run_tool(self, duty: Run, driver: Driver) -> None:
+        await self._wait_for(duty.after, driver)
         await driver.calls.run(duty.call)
         if driver.turn.state == "streaming":
             await self._answer(duty)
@@ -173,14 +191,27 @@ class HarnessConversation:
     async def _admit(self, duty: Admit, mapper: StepMapper, driver: Driver) -> None:
         await asyncio.sleep(_STEPS_CATCH_UP)
         await driver.until(lambda: driver.turn.state != "sending")
-        if not duty.first_of_reply and driver.turn.calls:
-            # The harness asks ahead, but the call before may change what a path leads to.
-            await _out_of_the_way(next(reversed(driver.turn.calls.values())), driver)
+        # The harness asks ahead, but the call before may change what a path leads to.
+        await self._wait_for(mapper.last_of_reply, driver)
         if call := mapper.announce(duty):
             refusal = await driver.calls.admit(call, partial(self._guard, call, duty))
             if driver.turn.state == "streaming":
                 reason = for_model(refusal) if refusal else None
                 await self._send(sdk.verdict(duty.hook.request_id, reason))
+
+    async def _wait_for(self, call: ToolCall | None, driver: Driver) -> None:
+        """Keeps a reply's calls in order, which the harness only mostly does."""
+        if call is None or call.state == "completed":
+            return
+        if call.state in ("requested", "taken"):
+            await driver.until(lambda: call.state != "requested")
+            await _within(_SIGNAL_OVERDUE, driver.until(lambda: call.state != "taken"))
+        if call.state == "taken" and all(duty.call is not call for duty in self._unanswered):
+            return  # the harness has not dispatched it, and may be waiting for this one
+        await driver.until(lambda: call.state not in ("taken", "approving"))
+        await _within(foreground_time(call), driver.until(lambda: call.state != "running"))
+        if call.state != "running":
+            await _within(_SIGNAL_OVERDUE, driver.until(lambda: call.state == "completed"))
 
     def _guard(self, call: ToolCall, duty: Admit) -> Outcome | None:
         options = self._options
@@ -194,8 +225,7 @@ class HarnessConversation:
         return blocked(reason) if reason else None
 
 
-async def _out_of_the_way(call: ToolCall, driver: Driver) -> None:
-    await driver.until(lambda: call.state not in ("requested", "taken", "approving"))
+async def _within(seconds: float | None, wait: Awaitable[None]) -> None:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(foreground_time(call.name, call.args)):
-            await driver.until(lambda: call.state != "running")
+        async with asyncio.timeout(seconds):
+            await wait

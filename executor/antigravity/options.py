@@ -60,7 +60,8 @@ class Options:
             max_output_tokens=settings.max_tokens,
         )
         if not self.vertex:
-            return types.GeminiAPIEndpoint(base_url=self.url, api_key=self.key, options=options)
+            key = self.key or "none"  # a gateway may need no key, but the harness insists on one
+            return types.GeminiAPIEndpoint(base_url=self.url, api_key=key, options=options)
         return types.VertexEndpoint(
             base_url=self.url,
             api_key=self.key,

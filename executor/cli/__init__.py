@@ -1,8 +1,12 @@
 """The `turnfsm` command. Each subcommand imports what it needs, so that --help is quick."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
+
+from turnfsm.executor.cli.options import build_executor, executor_options
 
 
 @click.group()
@@ -18,6 +22,43 @@ def demo() -> None:
     from turnfsm.executor.cli.demo import run_demo
 
     asyncio.run(run_demo())
+
+
+@main.command()
+@click.argument("prompt", required=False)
+@executor_options
+@click.option("--session", help="Resume or begin this session, kept in --state-dir.")
+@click.option("--system", help="The system prompt.")
+@click.option("--yes", is_flag=True, help="Approve every tool call without asking.")
+@click.option("--transitions", is_flag=True, help="Show the machines' transitions.")
+@click.option("--json", "as_json", is_flag=True, help="With a PROMPT: print one event a line.")
+def chat(
+    prompt: str | None,
+    session: str | None,
+    system: str | None,
+    yes: bool,
+    transitions: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Talk to a model. Ctrl-C interrupts a turn, and Ctrl-D leaves.
+
+    With a PROMPT, run one turn: the exit status is 0 if it completed, 1 if it failed, and 130 if
+    it was cancelled.
+    """
+    import asyncio
+
+    from turnfsm.executor.cli.chat import Chat
+    from turnfsm.executor.cli.show import show_transition
+
+    if as_json and prompt is None:
+        raise click.UsageError("--json needs a PROMPT.")
+    if session is not None and options["state_dir"] is None:
+        options["state_dir"] = click.get_app_dir("turnfsm")
+    executor = build_executor(**options, on_transition=show_transition if transitions else None)
+    key = os.urandom(8).hex() if session is None else session
+    host = Chat(executor, key, system, approve_all=yes, as_json=as_json)
+    raise SystemExit(asyncio.run(host.run(prompt)))
 
 
 @main.command()

@@ -4,7 +4,7 @@ import attrs
 import click
 
 from turnfsm.executor.antigravity import AntigravityExecutor
-from turnfsm.executor.cli.show import transition_line, usage_line
+from turnfsm.executor.cli.show import show_transition, usage_line
 from turnfsm.executor.testing import Call, Reply, ScriptedModel, Stall
 from turnfsm.fsm import Ending, Event, TextChunk, ToolCallComplete, check_events
 
@@ -36,7 +36,7 @@ async def run_demo() -> None:
         AntigravityExecutor(
             api_key="demo",
             base_url=model.url,
-            on_transition=lambda move: click.secho(f"    {transition_line(move)}", dim=True),
+            on_transition=lambda move: show_transition(move, err=False),
         ) as executor,
     ):
         for title, prompt, replies in _SCENES:

@@ -1,10 +1,22 @@
 """Lines for a terminal."""
 
+import re
+
+import click
+
 from turnfsm.fsm import Transition, Usage
 
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
-def transition_line(move: Transition) -> str:
-    return f"{move.machine:<9} {move.source} --{move.trigger}--> {move.destination}"
+
+def show_transition(move: Transition, *, err: bool = True) -> None:
+    line = f"    {move.machine:<9} {move.source} --{move.trigger}--> {move.destination}"
+    click.secho(line, dim=True, err=err)
+
+
+def printable(text: str) -> str:
+    """A model's text must not move the cursor, or redraw a question that the user is answering."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def usage_line(usage: Usage) -> str:

@@ -7,7 +7,7 @@ from attrs import frozen
 from google.antigravity.types import Step, StepStatus, ToolResult
 
 from turnfsm.fsm.events import ToolCallStatus
-from turnfsm.fsm.tool_call import Outcome
+from turnfsm.fsm.tool_call import Outcome, ToolCall
 from turnfsm.mapping.results import failed
 
 
@@ -91,9 +91,15 @@ def _hunk(block: dict[str, Any]) -> str:
     return f"@@ line {block.get('startLine', 0) + 1} @@\n" + "".join(f"{line}\n" for line in lines)
 
 
-def foreground_time(name: str, args: dict[str, Any]) -> float | None:
-    """The seconds after which the harness lets a command run on in the background."""
-    wait = args.get("WaitMsBeforeAsync")
-    if name != "run_command" or not isinstance(wait, int | float):
+def is_resource_tool(name: str, server: str | None) -> bool:
+    return server is None and name in MCP_RESOURCE_TOOLS
+
+
+def foreground_time(call: ToolCall) -> float | None:
+    """The seconds after which a running call may be taken to hold up no other."""
+    if is_resource_tool(call.name, call.server):  # we may never hear that it is done
+        return 0
+    wait = call.args.get("WaitMsBeforeAsync")
+    if call.name != "run_command" or not isinstance(wait, int | float):
         return None
     return max(wait / 1000, 0.5)

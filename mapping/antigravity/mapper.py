@@ -22,7 +22,8 @@ from google.antigravity.types import (
     UsageMetadata,
 )
 
-from turnfsm.fsm.tool_call import ToolCall
+from turnfsm.fsm.events import ToolCallStatus
+from turnfsm.fsm.tool_call import Outcome, ToolCall
 from turnfsm.fsm.turn import Failure, Turn
 from turnfsm.mapping.antigravity import builtins, errors
 from turnfsm.mapping.antigravity.sdk import HOST_TOOL
@@ -61,13 +62,20 @@ class Admit:
     """Wait for what came before this call, pass it to `announce`, and answer its hook."""
 
     hook: PreHook
-    first_of_reply: bool
     repeats_id: bool
 
 
 @frozen
 class Run:
     call: ToolCall
+    dispatch_id: str
+    after: ToolCall | None  # the call before it in the reply, which it can overtake
+
+
+@frozen
+class Decline:
+    """A call left queued by a crash. It belongs to a turn that has ended, and must not run."""
+
     dispatch_id: str
 
 
@@ -78,7 +86,7 @@ class Rest:
     failure: Failure | None
 
 
-Duty = Allow | Acknowledge | Admit | Run | Rest
+Duty = Allow | Acknowledge | Admit | Run | Decline | Rest
 
 
 class StepMapper:
@@ -87,6 +95,7 @@ class StepMapper:
     ) -> None:
         self.spent = spent  # over the conversation's whole life
         self.echoes_due = 1  # the prompt's, and one for each steering message
+        self.last_of_reply: ToolCall | None = None
         self._turn = turn
         self._model = model
         self._harness_tools = harness_tools
@@ -96,8 +105,9 @@ class StepMapper:
         self._call_steps: dict[int, ToolCall] = {}
         self._host_steps: dict[int, ToolCall] = {}
         self._awaiting_step: deque[ToolCall] = deque()
-        self._awaiting_dispatch: dict[str, ToolCall] = {}
+        self._awaiting_dispatch: dict[str, Run] = {}
         self._early_dispatches: set[str] = set()
+        self._leftovers: set[str] = set()
         self._by_position: dict[int, ToolCall] = {}
         self._last_position = -2
         self._ids_of_reply: set[str | None] = set()
@@ -135,6 +145,7 @@ class StepMapper:
         request = admit.hook.call
         call = self._turn.call(request.name, request.args, request.server_name)
         if call and not admit.repeats_id:  # the harness drops such a call, and shows no step
+            self.last_of_reply = call
             self._awaiting_step.append(call)
             self._by_position[admit.hook.position] = call
         return call
@@ -143,15 +154,17 @@ class StepMapper:
         """Whether the harness has yet to show that it took in a host tool's result."""
         return any(call.via == "hook" for call in self._host_steps.values())
 
-    def _on_step(self, step: Step) -> Run | None:
+    def _on_step(self, step: Step) -> Run | Decline | None:
         index = step.step_index
         if index in self._text_steps:
             self._stream(step)
             return None
         run = self._on_new_step(step) if self._is_new(step) else None
+        if self._first_step is None or index < self._first_step:
+            return self._on_leftover(step)
         if step.status in _TERMINAL:
             self._on_terminal_step(step)
-        if step.type is StepType.FINISH and self._is_ours(index):
+        if step.type is StepType.FINISH:
             self._turn.structured_output = step.structured_output
         return run
 
@@ -163,8 +176,12 @@ class StepMapper:
             call.fire("step", failed(step.error or "The harness gave up on the call."))
             call.fire("settle")
 
-    def _is_ours(self, index: int) -> bool:
-        return self._first_step is not None and index >= self._first_step
+    def _on_leftover(self, step: Step) -> Run | Decline | None:
+        if not (step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL):
+            return None
+        dispatch_id = step.tool_calls[0].id or ""
+        self._leftovers.add(dispatch_id)
+        return self._replay_dispatch(dispatch_id)
 
     def _is_new(self, step: Step) -> bool:
         if self._first_step is None and step.source is StepSource.USER:
@@ -174,7 +191,7 @@ class StepMapper:
         self._newest_step = step.step_index
         return True
 
-    def _on_new_step(self, step: Step) -> Run | None:
+    def _on_new_step(self, step: Step) -> Run | Decline | None:
         if step.source is StepSource.USER:
             self.echoes_due -= 1
             self._turn.heard()
@@ -187,14 +204,30 @@ class StepMapper:
         elif step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL:
             return self._on_host_call(step)
         elif step.target is StepTarget.ENVIRONMENT or step.status is StepStatus.ERROR:
-            if self._awaiting_step:
-                self._call_steps[step.step_index] = self._awaiting_step.popleft()
+            self._pair(step)
         else:
-            # The harness waits for its hooks before it asks the model again.
+            # The harness waits for its tools and hooks before it asks the model again.
+            self._pass_over_stepless_calls()
             self._settle()
             self._text_steps.add(step.step_index)
             self._stream(step)
         return None
+
+    def _pair(self, step: Step) -> None:
+        if "pre-tool hook" in step.error:  # our own refusal, of a call that is complete already
+            return
+        self._awaiting_step = deque(c for c in self._awaiting_step if c.state != "completed")
+        if step.tool_calls:
+            self._pass_over_stepless_calls()
+        if self._awaiting_step:
+            self._call_steps[step.step_index] = self._awaiting_step.popleft()
+
+    def _pass_over_stepless_calls(self) -> None:
+        """MCP's resource tools fire no outcome hook, and need show no step unless they fail."""
+        for call in list(self._awaiting_step):
+            if call.state == "running" and builtins.is_resource_tool(call.name, call.server):
+                self._awaiting_step.remove(call)
+                call.fire("step", Outcome(ToolCallStatus.SUCCESS))
 
     def _stream(self, step: Step) -> None:
         if step.status is StepStatus.ERROR:  # its delta is the error's text
@@ -204,21 +237,27 @@ class StepMapper:
         if step.content_delta:
             self._turn.say(step.content_delta)
 
-    def _on_host_call(self, step: Step) -> Run | None:
+    def _on_host_call(self, step: Step) -> Run | Decline | None:
         request = step.tool_calls[0]
         dispatch_id = request.id or ""
         if not (call := self._turn.call(request.name, request.args)):
             return None
-        self._host_steps[step.step_index] = self._awaiting_dispatch[dispatch_id] = call
+        self._awaiting_dispatch[dispatch_id] = Run(call, dispatch_id, self.last_of_reply)
+        self._host_steps[step.step_index] = self.last_of_reply = call
+        return self._replay_dispatch(dispatch_id)
+
+    def _replay_dispatch(self, dispatch_id: str) -> Run | Decline | None:
         if dispatch_id not in self._early_dispatches:
             return None
         self._early_dispatches.remove(dispatch_id)
         return self._on_dispatch(dispatch_id)
 
-    def _on_dispatch(self, dispatch_id: str) -> Run | None:
-        call = self._awaiting_dispatch.pop(dispatch_id, None)
-        if call and call.state != "completed":
-            return Run(call, dispatch_id)
+    def _on_dispatch(self, dispatch_id: str) -> Run | Decline | None:
+        run = self._awaiting_dispatch.pop(dispatch_id, None)
+        if run and run.call.state != "completed":
+            return run
+        if dispatch_id in self._leftovers:
+            return Decline(dispatch_id)
         self._early_dispatches.add(dispatch_id)
         return None
 
@@ -229,10 +268,12 @@ class StepMapper:
         if request.name == builtins.FINISH and not (ours or request.server_name):
             return Allow(hook.request_id)
         # Positions within a reply are consecutive; the next reply itself takes up one.
-        first_of_reply = hook.position > self._last_position + 1
-        if first_of_reply:
+        if hook.position > self._last_position + 1:
+            self.last_of_reply = None
             self._ids_of_reply.clear()
+            self._leftovers.clear()
             self._bad_outputs = 0
+            self._pass_over_stepless_calls()
             self._settle()
             self._turn.need_model_again()
         repeats_id = request.id in self._ids_of_reply
@@ -240,7 +281,7 @@ class StepMapper:
         self._last_position = hook.position - repeats_id
         if ours and not repeats_id:
             return Allow(hook.request_id)
-        return Admit(hook, first_of_reply, repeats_id)
+        return Admit(hook, repeats_id)
 
     def _on_outcome_hook(self, hook: OutcomeHook) -> None:
         if call := self._by_position.get(hook.position):

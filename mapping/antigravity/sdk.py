@@ -120,8 +120,11 @@ HALT = _encode({"haltRequest": True})
 # Frames from the harness.
 
 
-class _PastStep(msgspec.Struct):
+class _PastStep(msgspec.Struct, rename="camel"):
     source: str = ""
+    state: str = ""
+    target: str = ""
+    custom_tool: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
 
 
 class _Opened(msgspec.Struct, rename="camel"):
@@ -133,11 +136,16 @@ class _OpenedFrame(msgspec.Struct, rename="camel"):
     initialize_conversation_response: _Opened
 
 
-def parse_opened(frame: bytes) -> tuple[int, types.UsageMetadata]:
-    """How many prompts the conversation holds, and the tokens that it has spent."""
+def parse_opened(frame: bytes) -> tuple[int, types.UsageMetadata, bool]:
+    """The prompts held, the tokens spent, and whether the last turn left a built-in unfinished."""
     opened = _decode(frame, type=_OpenedFrame).initialize_conversation_response
-    prompts = sum(step.source == "SOURCE_USER" for step in opened.history)
-    return prompts, _usage(opened.cumulative_usage)
+    prompts, unfinished = 0, False
+    for step in opened.history:
+        if step.source == "SOURCE_USER":
+            prompts, unfinished = prompts + 1, False
+        elif (step.target, step.state) == ("TARGET_ENVIRONMENT", "STATE_ACTIVE"):
+            unfinished |= not step.custom_tool
+    return prompts, _usage(opened.cumulative_usage), unfinished
 
 
 def parse(frame: bytes) -> Signal | None:
@@ -158,7 +166,8 @@ def parse(frame: bytes) -> Signal | None:
 
 def _step(update: dict[str, Any]) -> types.Step | ModelError:
     custom = update.pop("customTool", None)
-    update.pop("mcpTool", None)  # the pre-tool hook has told us all that is in it
+    if mcp := update.get("mcpTool"):
+        mcp.pop("argumentsJson", None)  # the pre-tool hook gives them, and the SDK may choke
     step = LocalConnectionStep.from_dict(_snake_keys(update))
     if custom:
         # Added by us, since the SDK rewrites arguments that look like paths, or chokes on them.

@@ -1,5 +1,6 @@
 """What is particular to the harness. After an SDK upgrade, these show what has moved."""
 
+import asyncio
 import importlib
 import operator
 
@@ -78,6 +79,19 @@ async def test_an_integer_that_the_harness_has_rounded_does_not_reach_the_tool(m
     exact, rounded = (await turn(make(tool_executor=echo), "hi", [ADD])).of(ToolCallComplete)
     assert exact.result == {"a": 2**53 - 1}
     assert rounded.status == "error" and "rounded" in rounded.error
+
+
+async def test_the_calls_of_a_reply_run_one_at_a_time_and_in_order(executor, model):
+    log = []
+
+    async def work(n: int):
+        log.append(n)
+        await asyncio.sleep(0.005)
+        log.append(n)
+
+    model.add(*[[Call("work", {"n": n}) for n in range(3)]] * 25, "ok")
+    await turn(executor, "hi", [work])
+    assert log == [0, 0, 1, 1, 2, 2] * 25
 
 
 async def test_a_reply_cut_by_max_tokens_is_carried_on(executor, model):

@@ -106,6 +106,19 @@ async def test_a_lost_harness_costs_running_turns_one_error_and_idle_ones_nothin
         assert in_order(request.text, prompt, "the next prompt")
 
 
+async def test_calls_left_queued_by_a_crash_do_not_run_or_hang_the_next_turn(executor, model):
+    blocker = Blocker()
+    model.add([Call("block")] * 3)
+    running = start(executor, "first", [blocker.block])
+    await blocker.started.wait()
+    await asyncio.sleep(0.3)  # for the harness to store the queue
+    harnesses()[0].kill()
+    assert (await running).statuses == ["error"] * 3
+    model.add("ok")
+    assert (await turn(executor, "next", [blocker.block])).kinds == ["TextChunk", "TurnComplete"]
+    assert blocker.starts == 1 and "The call was cancelled." in model.requests[-1].text
+
+
 async def test_a_harness_killed_as_it_starts_is_replaced(executor, model):
     model.add("ok")
     running = start(executor)

@@ -106,8 +106,7 @@ class Script:
             step.source, step.type = StepSource.SYSTEM, StepType.COMPACTION
         else:
             step.target, step.type = StepTarget.ENVIRONMENT, StepType.TOOL_CALL
-            if kind == "host":
-                step.tool_calls = [call.model_copy(update={"server_name": HOST_TOOL})]
+            step.tool_calls = [call.model_copy(update={"server_name": server or HOST_TOOL})]
         return step
 
 

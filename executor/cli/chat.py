@@ -1,0 +1,113 @@
+"""`turnfsm chat`: a small terminal host."""
+
+import asyncio
+import signal
+import sys
+from typing import Any
+
+import attrs
+import click
+from prompt_toolkit import PromptSession
+from prompt_toolkit.output import create_output
+
+from turnfsm import fsm
+from turnfsm.executor.base import Executor
+from turnfsm.executor.cli.show import printable, usage_line
+from turnfsm.executor.tasks import Tasks
+from turnfsm.mapping.results import to_json
+
+_EXIT_STATUS = {fsm.TurnComplete: 0, fsm.ExecutorError: 1, fsm.TurnCancelled: 130}
+_LONGEST_RESULT = 300
+
+
+class _Interrupt(Exception):
+    """Ctrl-C at a question. A KeyboardInterrupt would tear down the event loop."""
+
+
+class Chat:
+    def __init__(
+        self, executor: Executor, key: str, system: str | None, *, approve_all: bool, as_json: bool
+    ) -> None:
+        self._executor = executor
+        self._key = key
+        self._system = system
+        self._approve_all = approve_all
+        self._show = _show_json if as_json else self._show_text
+        self._in_mid_line = False
+        self._interrupts = Tasks()
+        self._terminal: PromptSession[str] | None = None
+        if sys.stdin.isatty():
+            output = create_output(sys.stderr)
+            self._terminal = PromptSession(output=output, interrupt_exception=_Interrupt)
+
+    async def run(self, prompt: str | None) -> int:
+        async with self._executor:
+            if prompt is not None:
+                return await self._turn(prompt)
+            while (line := await self._read("> ")) is not None:
+                if line.strip():
+                    await self._turn(line)
+        return 0
+
+    async def _turn(self, prompt: str) -> int:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, self._interrupt)
+        async for event in self._executor.run_turn(
+            prompt, None, self._system, session_id=self._key, approver=self._approve
+        ):
+            self._show(event)
+        loop.remove_signal_handler(signal.SIGINT)
+        return _EXIT_STATUS[type(event)]
+
+    def _interrupt(self) -> None:
+        self._interrupts.start(self._executor.interrupt_session(self._key))
+
+    async def _approve(self, name: str, args: dict[str, Any]) -> bool:
+        if self._approve_all or self._terminal is None:
+            return self._approve_all
+        answer = await self._read(f"Allow {printable(name)}? [y/N] ")
+        return (answer or "").strip().lower() in ("y", "yes")
+
+    async def _read(self, question: str) -> str | None:
+        if self._terminal is None:
+            return await asyncio.to_thread(sys.stdin.readline) or None
+        try:
+            return await self._terminal.prompt_async(question, handle_sigint=False)
+        except _Interrupt:
+            await self._executor.interrupt_session(self._key)
+            return ""
+        except EOFError:
+            return None
+
+    def _show_text(self, event: fsm.Event) -> None:
+        match event:
+            case fsm.TextChunk(text):
+                click.echo(printable(text), nl=False)
+                self._in_mid_line = not text.endswith("\n")
+            case fsm.ToolCallRequest(name, args):
+                self._note(f"{name} {to_json(args)}", "cyan")
+            case fsm.ToolCallComplete(name, status, result, error):
+                self._note(
+                    f"{name}: {status}: {(error or to_json(result))[:_LONGEST_RESULT]}", "cyan"
+                )
+            case fsm.ModelRetry(reason):
+                self._note(f"retrying: {reason[:_LONGEST_RESULT]}", "yellow")
+            case fsm.CompactionComplete():
+                self._note("the history was compacted", "yellow")
+            case fsm.TurnCancelled():
+                self._note("interrupted", "yellow")
+            case fsm.ExecutorError(message, code):
+                self._note(f"{code}: {message}", "red")
+        if isinstance(event, fsm.Ending):
+            self._note(usage_line(event.usage) if event.usage else "", "bright_black")
+
+    def _note(self, text: str, color: str) -> None:
+        if self._in_mid_line:
+            click.echo()
+            self._in_mid_line = False
+        if text:
+            click.secho(f"[{printable(text)}]", fg=color, err=True)
+
+
+def _show_json(event: fsm.Event) -> None:
+    click.echo(to_json({"type": type(event).__name__, **attrs.asdict(event, recurse=False)}))

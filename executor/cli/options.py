@@ -1,0 +1,29 @@
+"""The options with which a command chooses and sets up its executor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from turnfsm.executor.base import Executor
+
+_OPTIONS = [
+    click.option("--model", help="The model's name."),
+    click.option("--base-url", help="The provider's address, if it is not the usual one."),
+    click.option("--api", help="'chat' for an OpenAI-compatible server, such as Ollama."),
+    click.option("--tool", "builtin_tools", multiple=True, help="Switch on a built-in tool."),
+    click.option("--workspace", type=click.Path(exists=True, file_okay=False), help="Its folder."),
+    click.option("--state-dir", type=click.Path(file_okay=False), help="Where to keep sessions."),
+]
+
+
+def executor_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def build_executor(**options: Any) -> Executor:
+    from turnfsm.executor.antigravity import AntigravityExecutor
+
+    return AntigravityExecutor(**{name: value for name, value in options.items() if value})
