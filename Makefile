@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 FILES := $(shell find fsm mapping executor -name '*.py' | sort | cksum | cut -d' ' -f1)
 INSTALLED := $(VENV)/installed-$(FILES)
 
-.PHONY: install demo test lint diagrams chaos verify
+.PHONY: install demo test lint diagrams chaos verify traces mutation
 
 install: $(INSTALLED)
 
@@ -35,3 +35,9 @@ chaos: install
 
 verify: install
 	$(BIN)/python -m tests.verify
+
+traces: install
+	$(BIN)/python -m tests.traces.record
+
+mutation: install
+	$(BIN)/python -m tests.mutation

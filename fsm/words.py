@@ -7,7 +7,7 @@ class Words:
     def __init__(self) -> None:
         self.said: list[str] = []
         self._attempt: list[str] = []  # all that this attempt streamed, a repeat included
-        self._repeatable: list[str] = []  # what failed attempts streamed, longest first
+        self._repeatable: list[str] = []  # what failed attempts streamed
         self._held: str | None = None  # the start of a retry, while it may yet be a repeat
 
     def hear(self, delta: str) -> str:
@@ -28,7 +28,6 @@ class Words:
             repeat = self._repeat_in(partial)
             added = partial.removeprefix(repeat)
             self._repeatable = [*(text + added for text in self._repeatable), partial]
-            self._repeatable.sort(key=len, reverse=True)
         self._attempt = []
         self._held = ""
         return partial

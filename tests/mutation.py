@@ -25,7 +25,7 @@ SETTINGS = {
         "tests/mapping/test_mapper.py",
         "tests/traces/test_replay.py",
     ],
-    "pytest_add_cli_args": ["--ignore=tests/machines/test_diagrams.py", "-m", "not xfail"],
+    "pytest_add_cli_args": ["--ignore=tests/machines/test_diagrams.py"],
     "use_git_change_detection": False,
 }
 

@@ -8,8 +8,14 @@ from turnfsm.mapping.errors import from_http
 
 _NETWORK = 2  # the harness's `http_code` for a request that got no answer
 _STATUS = re.compile(r"(?:Error|with status) ([45]\d\d)\b")
+_REJECTIONS = (
+    ErrorCode.CONTENT_BLOCKED,
+    ErrorCode.INVALID_REQUEST,
+    ErrorCode.CONTEXT_LENGTH_EXCEEDED,
+)
 _BY_TEXT = [
     (r"model output error.*(safety|recitation|blocked|prohibited)", ErrorCode.CONTENT_BLOCKED),
+    (r"agent max token limit error", ErrorCode.CONTEXT_LENGTH_EXCEEDED),
     (r"max tokens limit", ErrorCode.LIMIT_EXCEEDED),
     (r"credentials|oauth2|auth: ", ErrorCode.AUTHENTICATION_ERROR),
     (r"MCP load failed", ErrorCode.BACKEND_UNAVAILABLE),
@@ -26,7 +32,7 @@ def classify(message: str, http_code: int) -> Failure:
         return from_http(http_code, message)
     for pattern, code in _BY_TEXT:
         if re.search(pattern, message, re.IGNORECASE):
-            rejected = code in (ErrorCode.CONTENT_BLOCKED, ErrorCode.INVALID_REQUEST)
+            rejected = code in _REJECTIONS
             return Failure(code, message, rejected=rejected)
     if http_code == _NETWORK:
         return Failure(ErrorCode.CONNECTION_ERROR, message)

@@ -159,7 +159,10 @@ class StepMapper:
         if index in self._text_steps:
             self._stream(step)
             return None
-        run = self._on_new_step(step) if self._is_new(step) else None
+        is_new = self._is_new(step)
+        if not is_new and "pre-tool hook" in step.error:
+            return None  # the refusal of a repeated id bears the first call's index
+        run = self._on_new_step(step) if is_new else None
         if self._first_step is None or index < self._first_step:
             return self._on_leftover(step)
         if step.status in _TERMINAL:

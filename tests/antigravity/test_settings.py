@@ -38,6 +38,14 @@ async def test_compaction_is_reported_and_the_session_resumes_after_it(executor,
     assert "the next prompt" in request.last and "word" not in request.last
 
 
+async def test_a_prompt_too_large_to_compact_does_not_kill_the_session(executor, model):
+    config = ExecutorConfig(extra={"compaction_threshold": 30_000})
+    assert (
+        await turn(executor, "word " * 30_000, config=config)
+    ).error.code == "context_length_exceeded"
+    await next_request(executor, model, config=config)
+
+
 @pytest.fixture
 def local(make, model):
     return make(api="chat", model="llama", base_url=f"{model.url}/v1", api_key=None)

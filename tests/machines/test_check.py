@@ -34,7 +34,7 @@ def test_a_good_stream_passes(events):
     [
         ([], 1, "(one ending): the stream has 0 endings"),
         ([TurnCancelled(), END], 1, "(one ending): the stream has 2 endings"),
-        ([END, TextChunk("a")], 1, "(one ending): TextChunk follows the ending"),
+        ([END, ASK, TextChunk("a")], 1, "(one ending): TextChunk follows the ending"),
         ([ASK, END], 2, "(one completion): 1 never completes"),
         ([DONE, ASK, END], 2, "(one completion): 1 completes with no request"),
         ([ASK, DONE, DONE, END], 2, "(one completion): 1 completes twice"),

@@ -1,5 +1,7 @@
 """The step-mapper's duties, and orders of signals that no recorded trace shows."""
 
+from itertools import permutations
+
 import pytest
 from google.antigravity import types
 from google.antigravity.types import Step, StepSource, StepStatus, StepTarget, StepType
@@ -13,7 +15,15 @@ from turnfsm.fsm import (
 )
 from turnfsm.fsm.table import Wiring
 from turnfsm.fsm.turn import Cancel, Turn
-from turnfsm.mapping.antigravity.mapper import Acknowledge, Admit, Allow, Rest, Run, StepMapper
+from turnfsm.mapping.antigravity.mapper import (
+    Acknowledge,
+    Admit,
+    Allow,
+    Decline,
+    Rest,
+    Run,
+    StepMapper,
+)
 from turnfsm.mapping.antigravity.sdk import HOST_TOOL
 from turnfsm.mapping.antigravity.signals import (
     CompactionHook,
@@ -146,7 +156,7 @@ def test_an_idle_error_takes_its_code_from_the_last_error_step(signals, code):
     ],
 )
 def test_only_what_the_harness_runs_is_admitted_at_its_hook(hook, tools, duty):
-    expected = Allow("request") if duty is Allow else Admit(hook, True, False)
+    expected = Allow("request") if duty is Allow else Admit(hook, False)
     assert Bench(echo(0), tools=tools).feed(hook) == [expected]
 
 
@@ -157,18 +167,17 @@ def test_finish_needs_no_further_model_call_unless_it_is_the_hosts(tools, state)
 
 def test_positions_show_where_a_reply_begins():
     hooks = [pre(0, call_id="x"), pre(1, call_id="x"), pre(1), pre(2), pre(4, call_id="x")]
-    assert [(duty.first_of_reply, duty.repeats_id) for duty in Bench(echo(0)).feed(*hooks)] == [
-        (True, False),
-        (False, True),
-        (False, False),
-        (False, False),
-        (True, False),
-    ]
+    bench, seen = Bench(echo(0)), []
+    for hook in hooks:
+        (duty,) = bench.feed(hook)
+        seen.append((bench.mapper.last_of_reply is None, duty.repeats_id))
+        bench.mapper.announce(duty)
+    assert seen == [(True, False), (False, True), (False, False), (False, False), (True, False)]
 
 
 def test_a_repeated_id_takes_up_no_position():
     (duty,) = Bench(echo(0), pre(2, call_id="x"), pre(3, call_id="x")).feed(pre(4, call_id="x"))
-    assert (duty.first_of_reply, duty.repeats_id) == (True, False)
+    assert not duty.repeats_id
 
 
 def test_other_hooks_are_acknowledged():
@@ -183,7 +192,8 @@ def test_a_host_tool_runs_once_its_step_and_its_dispatch_are_in(order, call_id):
     bench = Bench(echo(0))
     for index in (1, 2):  # the next reply uses the same id
         duties = bench.feed(*[host_step(index, call_id=call_id), dispatch(call_id)][::order])
-        assert duties == [None, Run([*bench.turn.calls.values()][-1], call_id or "")]
+        *_, before, call = None, *bench.turn.calls.values()
+        assert duties == [None, Run(call, call_id or "", before)]
 
 
 def test_an_early_dispatch_serves_one_call():
@@ -298,3 +308,28 @@ def test_usage_leaves_out_earlier_turns():
         "context_tokens": 20,
         "model": "m",
     }
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_a_call_left_by_a_crash_is_declined_and_never_announced(order):
+    signals = [host_step(1), dispatch(), echo(4)]
+    bench = Bench()
+    assert [duty for duty in bench.feed(*(signals[n] for n in order)) if duty] == [Decline("x")]
+    assert not bench.turn.calls
+
+
+def test_a_new_call_may_reuse_a_leftovers_id():
+    bench = Bench(text(0, "old"), host_step(1), echo(4), pre(6, "add", "x"), tools=[])
+    assert bench.feed(dispatch()) == [None]
+    assert isinstance(bench.feed(host_step(5))[0], Run)
+
+
+def test_a_result_is_in_flight_from_its_tools_end_until_its_last_step():
+    bench = Bench(echo(0), host_step(1))
+    (call,) = bench.turn.calls.values()
+    call.fire("take")
+    assert not bench.mapper.has_result_in_flight()
+    call.fire("resolve", failed("no"))
+    assert bench.mapper.has_result_in_flight()
+    bench.feed(host_step(1, DONE))
+    assert not bench.mapper.has_result_in_flight()

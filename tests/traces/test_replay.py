@@ -15,14 +15,6 @@ from tests.traces.story import Tool, story
 from turnfsm.fsm import CompactionComplete
 from turnfsm.mapping.antigravity.signals import Dispatch, OutcomeHook, PreHook
 
-KNOWN_BUGS = {"builtin_repeated_id_in_background": "the refusal is taken for the first call's step"}
-NAMES = [
-    pytest.param(name, marks=pytest.mark.xfail(reason=KNOWN_BUGS[name], strict=True))
-    if name in KNOWN_BUGS
-    else name
-    for name in SCENARIOS
-]
-
 
 def test_each_scenario_has_a_recording_and_a_story():
     assert {path.stem for path in RECORDED.iterdir()} == set(SCENARIOS) == set(EXPECTED)
@@ -32,7 +24,7 @@ def test_no_recording_names_a_temporary_folder():
     assert not [p.name for p in RECORDED.iterdir() if re.search(r"/tmp|/home/", p.read_text())]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_in_the_order_recorded(name):
     assert story(replay(SCENARIOS[name], load(name))) == EXPECTED[name]
 
@@ -48,7 +40,7 @@ def order_free(told):
     return sorted(calls, key=lambda call: (call.name, sorted(call.args.items()))), story(rest)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_each_result_stays_with_its_call_in_any_order(name):
     signals = load(name)
 
