@@ -46,8 +46,8 @@ class Executor:
         self._backend = backend
         self._model = model
         self._tool_executor = tool_executor
-        self._approver = approver
-        self._policy = policy
+        self.approver = approver
+        self.policy = policy
         self._limits = limits
         self._on_transition = on_transition
         self._store = Store(None if state_dir is None else Path(state_dir).expanduser().absolute())
@@ -86,8 +86,8 @@ class Executor:
                 parse_messages(messages, self._limits.prompt_size),
                 self._setup(runnable, system_prompt, config or ExecutorConfig()),
                 runnable,
-                approver or self._approver,
-                policy or self._policy,
+                approver or self.approver,
+                policy or self.policy,
             )
             driver, task = self._start(request, Wiring(events.put_nowait, self._tell, key, turn_id))
         except Exception as error:

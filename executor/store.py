@@ -166,6 +166,12 @@ class SessionFiles:
         return aside
 
 
+def is_store_folder(path: Path) -> bool:
+    """Whether this is one of the pair of private folders that any executor's store consists of."""
+    pair = [path.parent / name for name in ("sessions", "conversations")]
+    return path in pair and all(p.is_dir() and not p.stat().st_mode & 0o077 for p in pair)
+
+
 def conversation_files(folder: Path, conversation: str) -> list[Path]:
     """A back end keeps a conversation in a folder, an SQLite database, or both."""
     endings = ("", ".db", ".db-wal", ".db-shm", ".db-journal")

@@ -2,6 +2,7 @@
 
 import base64
 import mimetypes
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
@@ -16,6 +17,8 @@ Role = Literal["user", "assistant", "notice", "tool_call", "tool_result"]
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
+_MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
+_DATA_URL = re.compile(r"data:[\w.+/-]*(;[^,\n]{0,200})?,")
 _BYTE_ORDER_MARKS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _KNOWN_TYPES = mimetypes.MimeTypes()
 
@@ -85,6 +88,11 @@ def parse_messages(messages: HostMessages, size_limit: int) -> list[Message]:
     return [message for message in parsed if message.parts]
 
 
+def is_text_block(block: Any) -> bool:
+    is_block = isinstance(block, Mapping) and block.get("type") in _TEXT_BLOCKS
+    return is_block and isinstance(block.get("text"), str)
+
+
 def _metadata(message: Mapping[str, Any]) -> Mapping[str, Any]:
     metadata = message.get("metadata")
     return metadata if isinstance(metadata, Mapping) else {}
@@ -108,14 +116,14 @@ def _part(block: Mapping[str, Any], where: str) -> str | Attachment:
         return well_formed(value)
 
     kind = block.get("type")
-    if kind in _TEXT_BLOCKS and "text" in block:
+    if is_text_block(block):
         return field("text")
     if kind not in ("input_image", "input_file"):
         known = "text, input_text, output_text (each with 'text'), input_image and input_file"
         raise invalid(f"{where} of type {kind!r} cannot be sent. Blocks are: {known}.")
     name, detail = field("filename"), field("detail")
     source = field("image_url") if kind == "input_image" else field("file_data")
-    if source.startswith("data:"):
+    if _DATA_URL.match(source):
         return _from_data_url(source, name, detail, where)
     if kind == "input_file" and source:
         return _from_bare_data(source, name, where)
@@ -134,8 +142,12 @@ def _from_data_url(url: str, name: str, detail: str, where: str) -> str | Attach
     data = _decode(payload, where) if "base64" in parameters else unquote_to_bytes(payload)
     if not data:
         raise invalid(f"{where} is an empty file.")
-    if not mime_type.startswith(_TEXT_TYPES):
+
+    def as_it_is() -> Attachment:
         return Attachment(mime_type, base64.b64encode(data).decode(), name=name, detail=detail)
+
+    if mime_type.startswith(_MEDIA_TYPES):
+        return as_it_is()
     stated = dict(p.split("=", 1) for p in parameters if "=" in p).get("charset", "utf-8")
     charset = _BYTE_ORDER_MARKS.get(data[:2], stated)
     try:
@@ -143,16 +155,22 @@ def _from_data_url(url: str, name: str, detail: str, where: str) -> str | Attach
         if "\0" in text:
             raise ValueError("it holds NUL bytes")
     except (ValueError, LookupError) as error:
+        # Scripts and CSV files come under many types, so only a failure shows that it is not text.
+        if not mime_type.startswith(_TEXT_TYPES):
+            return as_it_is()
         advice = "Save it as UTF-8, or state its charset in the data URL."
         raise invalid(f"{where} is not {charset} text ({error}). {advice}") from None
     return _text_file(well_formed(text), name)
 
 
 def _from_bare_data(data: str, name: str, where: str) -> str | Attachment:
-    """Without a data URL, `file_data` is base64 for a PDF or an image, and otherwise the text."""
+    """Without a data URL, `file_data` is base64 if its name says binary, and else the text."""
     mime_type = _KNOWN_TYPES.guess_type(name)[0] or ""
-    if mime_type.startswith(("application/pdf", "image/")):
-        return _from_data_url(f"data:{mime_type};base64,{data}", name, "", where)
+    is_office_file = name.lower().endswith((".doc", ".docx", ".xls", ".xlsx", ".pptx", ".zip"))
+    if mime_type.startswith(_MEDIA_TYPES) or is_office_file:
+        return _from_data_url(
+            f"data:{mime_type or 'application/zip'};base64,{data}", name, "", where
+        )
     return _text_file(data, name)
 
 

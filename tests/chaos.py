@@ -15,7 +15,7 @@ from collections import Counter
 import click
 import psutil
 
-from tests.support import BACKENDS, build, harnesses
+from tests.support import BACKENDS, build, harnesses, image, user
 from turnfsm.executor import Limits, current_call
 from turnfsm.executor.testing import (
     Call,
@@ -114,7 +114,12 @@ class Chaos:
         }
         (upset,) = rng.choices(list(upsets), list(upsets.values()))
         slow, approve = rng.random() < 0.15, rng.random() < 0.3
+        attach, deny = rng.random() < 0.1, rng.random() < 0.03
         events = []
+
+        async def policy(request):
+            await asyncio.sleep(0.002)
+            return "no" if deny else None
 
         async def approver(name, args):
             await asyncio.sleep(rng.random() * 0.02)
@@ -122,8 +127,13 @@ class Chaos:
 
         async def read():
             tools = [self.echo, self.fail, self.linger]
+            prompt = [{"type": "text", "text": f"ask{tag}"}, *[image()] * attach]
             stream = executor.run_turn(
-                f"ask{tag}", tools, session_id=key, approver=approver if approve else None
+                [user(prompt)],
+                tools,
+                policy=policy,
+                session_id=key,
+                approver=approver if approve else None,
             )
             async with contextlib.aclosing(stream):
                 async for event in stream:

@@ -14,6 +14,11 @@ def multiply(a: int, b: int) -> int:
 
 
 @server.tool()
+def run_command(size: int) -> str | None:
+    return "x" * size or None
+
+
+@server.tool()
 def explode() -> int:
     raise ValueError("no good")
 

@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import contextlib
+import sys
+from pathlib import Path
 
 import psutil
 
@@ -10,6 +12,7 @@ from turnfsm.executor.antigravity import AntigravityExecutor
 from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, TurnComplete, check_events
 
 KEY = "sk-scripted-0123456789"
+TURNFSM = str(Path(sys.executable).with_name("turnfsm"))
 BACKENDS = ["antigravity"]
 PNG = base64.b64encode(b"\x89PNG not really").decode()
 ADD = {

@@ -2,16 +2,12 @@ import asyncio
 import json
 import os
 import signal
-import sys
-from pathlib import Path
 
 import pexpect
 import pytest
 
-from tests.support import in_order
-from turnfsm.executor.testing import Call, HttpError, Stall
-
-TURNFSM = str(Path(sys.executable).with_name("turnfsm"))
+from tests.support import TURNFSM, in_order
+from turnfsm.executor.testing import Call, HttpError, Pause, Stall
 
 
 @pytest.fixture
@@ -66,7 +62,14 @@ async def test_a_conversation_in_a_terminal(model, tmp_path):
         "run_command",
         {"CommandLine": "echo $((6*7))", "Cwd": str(tmp_path), "WaitMsBeforeAsync": 5000},
     )
-    model.add(command, "It ran.", ["Once upon", Stall()], command, "Still here.")
+    model.add(
+        ["Wait.", Pause(1), command],
+        command,
+        "It ran.",
+        ["Once upon", Stall()],
+        command,
+        "Still here.",
+    )
     arguments = [
         "chat",
         "--base-url",
@@ -81,8 +84,10 @@ async def test_a_conversation_in_a_terminal(model, tmp_path):
         with pexpect.spawn(TURNFSM, arguments, env={**os.environ, "TERM": "dumb"}) as terminal:
             for expected, keys in [
                 (">", "run it\r"),
-                ("Allow run_command", "y\r"),
-                ("42.*It ran.*20 tokens in.*>", "a story\r"),
+                ("Wait.", "y\r"),  # too early to count
+                ("Allow run_command", "n\r"),
+                ("blocked.*Allow run_command", "y\r"),
+                ("42.*It ran.*30 tokens in.*>", "a story\r"),
                 ("Once upon", "\x03"),
                 ("interrupted.*>", "again\r"),
                 ("Allow run_command", "\x03"),
@@ -95,3 +100,13 @@ async def test_a_conversation_in_a_terminal(model, tmp_path):
         return terminal.exitstatus
 
     assert await asyncio.to_thread(converse) == 0
+
+
+async def test_sigterm_cleans_up(chat, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    model.add(["words", Stall()])
+    process = await chat("hello")
+    await process.stdout.readexactly(5)
+    process.terminate()
+    await process.communicate()
+    assert process.returncode == 130 and not list(tmp_path.iterdir())

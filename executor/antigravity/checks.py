@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 from google.antigravity import types
 
@@ -68,6 +69,8 @@ def check_tools(options: Options, request: Request) -> None:
             raise invalid(f"There is no built-in tool {name!r}. There are: {', '.join(BUILTINS)}.")
         if not (options.workspace and os.path.isdir(options.workspace)):
             raise invalid(f"The built-in tool {name!r} needs a workspace, a folder that exists.")
+        if unquote(options.workspace) != options.workspace:
+            raise invalid("The harness may misread a workspace whose path has a %-escape in it.")
         if BUILTINS[name].needs_approver and request.approver is None:
             raise invalid(f"The built-in tool {name!r} needs an approver.")
         taken.add(BUILTINS[name].model_name)

@@ -137,7 +137,6 @@ class Harness(asyncio.SubprocessProtocol):
                 lambda: self,
                 path,
                 env=_environment(self.place.scratch, vertex),
-                cwd=self.place.scratch,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
                 umask=0o077,
             )

@@ -81,6 +81,8 @@ class Options:
             system_instructions=types.CustomSystemInstructions(text=setup.system_prompt),
             capabilities_config=types.CapabilitiesConfig(
                 enable_subagents=False,
+                # Otherwise a result of 4 kB goes to a file that the model may not open.
+                mcp_max_output_bytes=min(limits.tool_result_size, 2**31 - 1),
                 enabled_tools=[types.BuiltinTools(name) for name in self.builtin_tools],
                 finish_tool_schema_json=None if schema is None else json.dumps(schema),
                 run_command_config=types.RunCommandConfig(timeout_seconds=limits.tool),

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import psutil
 
+from turnfsm.executor.store import is_store_folder
 from turnfsm.mapping.antigravity.builtins import BUILTINS
 from turnfsm.mapping.antigravity.sdk import COMMAND_MARKER
 
@@ -27,6 +28,8 @@ def trespass(name: str, args: dict[str, Any], workspace: str, stores: Sequence[P
         for real in _readings(path):
             if not real.is_relative_to(root):
                 return f"{path} is outside the workspace, {workspace}."
+            if any(map(is_store_folder, (real, *real.parents))):
+                return f"{path} is in a session store, which tools may not open."
             for store in map(Path.resolve, stores):
                 if real.is_relative_to(store):
                     return f"{path} is in the session store, which tools may not open."

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from turnfsm.executor.cli.options import build_executor, executor_options
+from turnfsm.executor.cli.options import build_executor, executor_options, needs_extra
 
 
 @click.group()
@@ -59,6 +59,35 @@ def chat(
     key = os.urandom(8).hex() if session is None else session
     host = Chat(executor, key, system, approve_all=yes, as_json=as_json)
     raise SystemExit(asyncio.run(host.run(prompt)))
+
+
+@main.command()
+@executor_options
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8000, show_default=True)
+@click.option("--token", envvar="TURNFSM_TOKEN", help="Or TURNFSM_TOKEN. By default one is made.")
+@click.option("--ask-approval", is_flag=True, help="Ask clients to approve built-in tools' calls.")
+@click.option("--ask-policy", is_flag=True, help="Ask clients for policy verdicts.")
+def serve(
+    host: str, port: int, token: str | None, ask_approval: bool, ask_policy: bool, **options: Any
+) -> None:
+    """Serve turns over HTTP and SSE."""
+    import secrets
+
+    with needs_extra("http"):
+        import uvicorn
+
+        from turnfsm.executor.http import create_app
+
+    if token is None:
+        token = secrets.token_urlsafe(24)
+        click.echo(f"Token: {token}")
+    executor = build_executor(**options)
+    try:
+        app = create_app(executor, token=token, ask_approval=ask_approval, ask_policy=ask_policy)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    uvicorn.run(app, host=host, port=port, timeout_graceful_shutdown=10)
 
 
 @main.command()

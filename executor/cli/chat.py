@@ -3,15 +3,18 @@
 import asyncio
 import signal
 import sys
+import termios
 from typing import Any
 
 import attrs
 import click
 from prompt_toolkit import PromptSession
+from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.output import create_output
 
 from turnfsm import fsm
 from turnfsm.executor.base import Executor
+from turnfsm.executor.callbacks import invoke
 from turnfsm.executor.cli.show import printable, usage_line
 from turnfsm.executor.tasks import Tasks
 from turnfsm.mapping.results import to_json
@@ -42,11 +45,16 @@ class Chat:
 
     async def run(self, prompt: str | None) -> int:
         async with self._executor:
-            if prompt is not None:
-                return await self._turn(prompt)
-            while (line := await self._read("> ")) is not None:
-                if line.strip():
-                    await self._turn(line)
+            talk = asyncio.create_task(self._converse() if prompt is None else self._turn(prompt))
+            for hang_up in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(hang_up, talk.cancel)
+            await asyncio.wait([talk])
+        return _EXIT_STATUS[fsm.TurnCancelled] if talk.cancelled() else talk.result()
+
+    async def _converse(self) -> int:
+        while (line := await self._read("> ")) is not None:
+            if line.strip():
+                await self._turn(line)
         return 0
 
     async def _turn(self, prompt: str) -> int:
@@ -65,12 +73,15 @@ class Chat:
     async def _approve(self, name: str, args: dict[str, Any]) -> bool:
         if self._approve_all or self._terminal is None:
             return self._approve_all
+        # What was typed before the question cannot be its answer.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        clear_typeahead(self._terminal.app.input)
         answer = await self._read(f"Allow {printable(name)}? [y/N] ")
         return (answer or "").strip().lower() in ("y", "yes")
 
     async def _read(self, question: str) -> str | None:
         if self._terminal is None:
-            return await asyncio.to_thread(sys.stdin.readline) or None
+            return await invoke(sys.stdin.readline) or None
         try:
             return await self._terminal.prompt_async(question, handle_sigint=False)
         except _Interrupt:
@@ -87,9 +98,8 @@ class Chat:
             case fsm.ToolCallRequest(name, args):
                 self._note(f"{name} {to_json(args)}", "cyan")
             case fsm.ToolCallComplete(name, status, result, error):
-                self._note(
-                    f"{name}: {status}: {(error or to_json(result))[:_LONGEST_RESULT]}", "cyan"
-                )
+                outcome = " ".join(filter(None, [error, "" if result is None else to_json(result)]))
+                self._note(f"{name}: {status}: {outcome[:_LONGEST_RESULT]}", "cyan")
             case fsm.ModelRetry(reason):
                 self._note(f"retrying: {reason[:_LONGEST_RESULT]}", "yellow")
             case fsm.CompactionComplete():

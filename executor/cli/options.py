@@ -1,6 +1,7 @@
 """The options with which a command chooses and sets up its executor."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -21,6 +22,15 @@ def executor_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+@contextlib.contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        advice = f"In turnfsm's folder, run: pip install '.[{name}]'"
+        raise click.ClickException(f"This needs the {name!r} extra ({error}). {advice}") from None
 
 
 def build_executor(**options: Any) -> Executor:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from attrs import frozen
-from google.antigravity.types import Step, StepStatus, ToolResult
+from google.antigravity.types import Step, StepStatus, StepTarget, ToolResult
 
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.tool_call import Outcome, ToolCall
@@ -45,7 +45,12 @@ REFUSED = {
     FINISH: "it is switched on by the response_schema setting",
 }
 
+_DIFF_CONTEXT = 3
 _DIFF_MARKS = {"LINE_ACTION_INSERT": "+", "LINE_ACTION_DELETE": "-"}
+
+
+def is_refusal(step: Step) -> bool:
+    return step.target is StepTarget.USER and '("denied by pre-tool hook' in step.error
 
 
 def outcome_of_step(step: Step) -> Outcome:
@@ -56,6 +61,8 @@ def outcome_of_step(step: Step) -> Outcome:
     name, details = (
         (step.tool_calls[0].name, step.tool_calls[0].args) if step.tool_calls else ("", {})
     )
+    if step.tool_calls and step.tool_calls[0].server_name:  # it may bear a built-in's name
+        return Outcome(ToolCallStatus.SUCCESS)
     if name == "run_command":
         code = details.get("exit_code")
         output = details.get("combined_output", "").replace("\r\n", "\n")  # it ran on a terminal
@@ -77,8 +84,9 @@ def outcome_of_hook(result: ToolResult, *, builtin: bool) -> Outcome:
         return failed(result.error)
     if builtin and result.name in ("list_directory", "search_directory", "find_file"):
         return Outcome(ToolCallStatus.SUCCESS, json.loads(result.result))
-    # For the other built-ins the hook's result is only a caption.
-    return Outcome(ToolCallStatus.SUCCESS, None if builtin else result.result)
+    # For the other built-ins, and an MCP tool that returns nothing, it is only a caption.
+    caption = builtin or str(result.result).startswith(f'Calling MCP tool "{result.name}" on')
+    return Outcome(ToolCallStatus.SUCCESS, None if caption else result.result)
 
 
 def _hunk(block: dict[str, Any]) -> str:
@@ -88,7 +96,10 @@ def _hunk(block: dict[str, Any]) -> str:
     ]
     if lines and not lines[-1][1:]:  # what follows the file's last newline is no line
         lines.pop()
-    return f"@@ line {block.get('startLine', 0) + 1} @@\n" + "".join(f"{line}\n" for line in lines)
+    changed = [index for index, line in enumerate(lines) if line[0] != " "] or [0]
+    first, end = max(changed[0] - _DIFF_CONTEXT, 0), changed[-1] + _DIFF_CONTEXT + 1
+    header = f"@@ line {block.get('startLine', 0) + first + 1} @@"
+    return "".join(f"{line}\n" for line in [header, *lines[first:end]])
 
 
 def is_resource_tool(name: str, server: str | None) -> bool:
@@ -100,6 +111,6 @@ def foreground_time(call: ToolCall) -> float | None:
     if is_resource_tool(call.name, call.server):  # we may never hear that it is done
         return 0
     wait = call.args.get("WaitMsBeforeAsync")
-    if call.name != "run_command" or not isinstance(wait, int | float):
+    if call.name != "run_command" or call.server or not isinstance(wait, int | float):
         return None
     return max(wait / 1000, 0.5)

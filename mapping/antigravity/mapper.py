@@ -160,7 +160,7 @@ class StepMapper:
             self._stream(step)
             return None
         is_new = self._is_new(step)
-        if not is_new and "pre-tool hook" in step.error:
+        if not is_new and builtins.is_refusal(step):
             return None  # the refusal of a repeated id bears the first call's index
         run = self._on_new_step(step) if is_new else None
         if self._first_step is None or index < self._first_step:
@@ -197,6 +197,7 @@ class StepMapper:
     def _on_new_step(self, step: Step) -> Run | Decline | None:
         if step.source is StepSource.USER:
             self.echoes_due -= 1
+            self._turn.structured_output = None  # it answered an earlier request
             self._turn.heard()
         elif step.type is StepType.COMPACTION:
             self._turn.fire("compacting")
@@ -217,7 +218,7 @@ class StepMapper:
         return None
 
     def _pair(self, step: Step) -> None:
-        if "pre-tool hook" in step.error:  # our own refusal, of a call that is complete already
+        if builtins.is_refusal(step):  # our own refusal, of a call that is complete already
             return
         self._awaiting_step = deque(c for c in self._awaiting_step if c.state != "completed")
         if step.tool_calls:

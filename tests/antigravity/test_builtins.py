@@ -260,3 +260,17 @@ async def test_a_host_tool_may_not_shadow_a_built_in_that_is_on(agent):
         pass
 
     assert "built-in" in (await turn(agent(), "hi", [write_to_file])).error.message
+
+
+async def test_another_executors_store_is_out_of_reach(agent, make, model, workspace):
+    await next_request(make(state_dir=workspace / "other"), model)
+    model.add(view(next(workspace.glob("other/sessions/*/record.jsonl"))), "ok")
+    assert (await turn(agent())).statuses == ["blocked"]
+
+
+async def test_a_diff_shows_the_change_not_the_whole_file(agent, model, workspace):
+    lines = [f"{n}\n" for n in range(1, 100)]
+    (workspace / "long").write_text("".join(lines))
+    model.add(write(workspace / "long", "".join(lines).replace("50", "fifty")), "ok")
+    diff = (await turn(agent())).completion.result["diff"]
+    assert diff == "@@ line 47 @@\n 47\n 48\n 49\n-50\n+fifty\n 51\n 52\n 53\n"

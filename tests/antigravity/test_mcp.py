@@ -89,3 +89,12 @@ async def test_a_stop_ends_the_call_and_the_server(make, model):
 async def test_a_server_that_cannot_start_is_named(make):
     error = (await turn(make(mcp_servers=[McpStdioServer(name="gone", command="/no/such")]))).error
     assert error.code == "backend_unavailable" and "gone" in error.message
+
+
+async def test_results_of_any_size_under_a_built_ins_name(make, model, monkeypatch):
+    monkeypatch.chdir(Path(SERVER).parent)
+    server = McpStdioServer(name="sums", command=sys.executable, args=[Path(SERVER).name])
+    model.add(*(Call("mcp_sums_run_command", {"size": size}) for size in (0, 30_000)), "ok")
+    done = (await turn(make(mcp_servers=[server]))).of(ToolCallComplete)
+    assert [(d.status, d.result) for d in done] == [("success", None), ("success", "x" * 30_000)]
+    assert "x" * 30_000 in model.requests[-1].last

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import PNG, image, next_request, turn, user
 from turnfsm.executor import ExecutorConfig
-from turnfsm.executor.testing import Call, HttpError, Spend
+from turnfsm.executor.testing import Call, Cut, HttpError, Spend
 from turnfsm.fsm import CompactionComplete
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -70,6 +70,11 @@ async def test_a_local_servers_errors_are_coded(local, model):
     assert "too much" not in (await next_request(local, model)).text
 
 
+async def test_the_harness_cannot_tell_that_a_local_stream_ended_early(local, model):
+    model.add(["half", Cut(clean=True)])
+    assert (await turn(local)).response == "half"
+
+
 async def test_what_the_harness_would_drop_for_a_local_server_is_refused(local, model):
     pdf = {"type": "input_file", "file_data": "data:application/pdf;base64,JVBERg=="}
     assert "application/pdf" in (await turn(local, [user([pdf])])).error.message
@@ -83,7 +88,7 @@ async def test_what_the_harness_would_drop_for_a_local_server_is_refused(local, 
     [
         {"type": "input_image", "image_url": "https://example.com/a.png"},
         {"type": "input_file", "file_id": "file-1"},
-        {"type": "input_file", "file_data": "data:application/zip;base64,UEsDBA=="},
+        {"type": "input_file", "file_data": "data:application/zip;base64,UEsDBAAA"},
     ],
     ids=["url", "file id", "zip"],
 )

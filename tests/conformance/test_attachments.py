@@ -27,10 +27,11 @@ async def test_text_files_as_people_save_them(executor, model):
         file("café".encode("utf-16")),
         file("café".encode("cp1252"), "text/csv;charset=windows-1252"),
         file("café".encode(), "application/octet-stream", "notes.md"),
-        {"type": "input_file", "file_data": "café"},
+        file("café".encode(), "application/vnd.ms-excel", "table.csv"),
+        {"type": "input_file", "file_data": "data: one, two\ncafé"},
     ]
     text = (await next_request(executor, model, [user(blocks)])).text
-    assert text.count("\ncafé") == 5
+    assert text.count("\ncafé") == 6
 
 
 @pytest.mark.parametrize(

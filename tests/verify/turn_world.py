@@ -37,13 +37,16 @@ SCENARIOS = [
         for b in ("host", "mcp")
         for c in ("host", "mcp")
     ),
+    "edit edit | text",
+    "edit mcp | text",
     "text host repeated_id | text",
     "thought text error again error text | compaction text steer text",
     "text mcp error | text",
     "empty empty empty text",
     "host | empty empty empty",
 ]
-CALLS = ("host", "mcp", "repeated_id")
+HARNESS_RUNS = ("mcp", "edit")
+CALLS = ("host", *HARNESS_RUNS, "repeated_id")
 ERRORS = {"error": "Error 503", "empty": "output and calls cannot both be empty"}
 FAILURE, CANCEL = Failure(ErrorCode.TIMEOUT, "too slow"), Cancel()
 NO_USAGE = sdk.UsageMetadata()
@@ -78,7 +81,8 @@ class Script:
             "y" if self.kinds[item - 1] in CALLS and kind != "repeated_id" and item < 3 else "x"
         )
         server = "srv" if kind == "mcp" else None
-        call = sdk.ToolCall(name="t", args={"item": item}, id=model_id, server_name=server)
+        tool, args = "edit_file" if kind == "edit" else "t", {"item": item, "file_path": item}
+        call = sdk.ToolCall(name=tool, args=args, id=model_id, server_name=server)
         if name == "pre":
             return signals.PreHook("r", self.positions[item], call)
         if name == "dispatch":
@@ -106,14 +110,15 @@ class Script:
             step.source, step.type = StepSource.SYSTEM, StepType.COMPACTION
         else:
             step.target, step.type = StepTarget.ENVIRONMENT, StepType.TOOL_CALL
-            step.tool_calls = [call.model_copy(update={"server_name": server or HOST_TOOL})]
+            owner = HOST_TOOL if kind == "host" else server
+            step.tool_calls = [call.model_copy(update={"server_name": owner})]
         return step
 
 
 class World:
     def __init__(self, script):
         self.turn = Turn(WIRING)
-        self.mapper = StepMapper(self.turn, "model", (), NO_USAGE)
+        self.mapper = StepMapper(self.turn, "model", ["edit_file"], NO_USAGE)
         self.mapper.echoes_due = script.kinds.count("steer")
         self.next_step = 0
         self.admit = None  # the pre-tool hook that the harness is waiting on
@@ -141,7 +146,7 @@ def progress(world, script):
     item = world.next_step
     if item < len(script.kinds) and _may_start(world, item, script.kinds[item]):
         yield ("step", item)
-        if script.kinds[item] == "mcp":
+        if script.kinds[item] in HARNESS_RUNS:
             yield ("last_step", item)  # the earlier frames went missing
     if world.admit and state != "sending" and world.next_step == world.admit.hook.call.args["item"]:
         yield ("announce",)
@@ -172,7 +177,7 @@ def _progress_of_call(world, script, item, kind):
         yield ("dispatch", item)
     if kind != "repeated_id" and item < world.next_step and not knows(item, "L"):
         yield ("last_step", item)
-    if kind == "mcp" and call and _may_start(world, item, kind) and not knows(item, "H"):
+    if kind in HARNESS_RUNS and call and _may_start(world, item, kind) and not knows(item, "H"):
         yield ("hook", item)
     if knows(item, "J") and call.state not in ("requested", "completed"):
         if call.state == "taken":
@@ -260,7 +265,7 @@ def _deliver(world, script, name, item):
 def _repeat_signals(world, script):
     for item, kind in enumerate(script.kinds[: world.next_step]):
         names = ["last_step" if world.knows(item, "L") else "same_step"] * (kind != "repeated_id")
-        for name in names + ["hook"] * (kind == "mcp" and world.knows(item, "H")):
+        for name in names + ["hook"] * (kind in HARNESS_RUNS and world.knows(item, "H")):
             require(not isinstance(world.mapper.feed(script.signal(name, item)), Run), "ran twice")
 
 
@@ -278,7 +283,10 @@ def judge(world, event):
         else:
             require(world.knows(item, "R"), "rule 2: a completion has no request")
             require(not world.knows(item, "C"), "rule 2: a call completes twice")
-            require(event.result in (None, item), f"call {item} got the result of {event.result}")
+            own = event.result in (item, {"path": item, "diff": ""})
+            require(own or event.result is None, f"call {item} got the result of {event.result}")
+            kept = own and event.status == "success"
+            require(kept or event.metadata["via"] != "hook", f"call {item} lost its outcome")
             world.know(item, "C")
     elif isinstance(event, Ending):
         world.ended = True

@@ -1,0 +1,89 @@
+"""Routes and authentication."""
+
+import contextlib
+import hmac
+from collections.abc import AsyncIterator
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from turnfsm.executor.base import Executor
+from turnfsm.executor.http.exchange import Exchange
+from turnfsm.executor.http.rules import Rules
+from turnfsm.mapping.http import bodies
+
+
+def create_app(
+    executor: Executor,
+    *,
+    token: str,
+    ask_approval: bool = False,
+    ask_policy: bool = False,
+    max_body_size: int = 32 * 2**20,
+    heartbeat: float = 15,
+    idle_limit: float | None = 600,
+    turn_limit: float | None = 3600,
+    send_limit: float | None = 60,
+) -> Starlette:
+    """An ASGI app for any number of sessions. It closes the executor when it shuts down."""
+    if not isinstance(token, str) or not token.strip():
+        raise ValueError("The token must not be empty: anyone could then run the agent.")
+    rules = Rules(ask_approval, ask_policy, heartbeat, idle_limit, turn_limit, send_limit)
+    running: dict[str, Exchange] = {}
+
+    async def on_message(key: str, message: bodies.UserMessage) -> ASGIApp:
+        while (exchange := running.get(key)) and exchange.is_stopping():
+            await exchange.ended()
+        if exchange is None:
+            running[key] = Exchange(executor, key, message, rules, lambda: running.pop(key))
+            return running[key].respond
+        if message.previous_response_id not in (None, exchange.id):
+            return _error(409, "conflict", f"The session is busy with {exchange.id}.")
+        exchange.steer(message)
+        return Response(status_code=204)
+
+    async def post_event(request: Request) -> ASGIApp:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        matches = hmac.compare_digest(given.strip().encode("latin-1"), token.strip().encode())
+        if scheme.lower() != "bearer" or not matches:
+            return JSONResponse({"detail": "unauthorized"}, 401, {"WWW-Authenticate": "Bearer"})
+        try:
+            body = bodies.parse_body(await request.body())
+        except ValueError as error:
+            return JSONResponse({"detail": [{"msg": ascii(str(error))[1:-1]}]}, 422)
+        key = request.path_params["key"]
+        exchange = running.get(key)
+        match body:
+            case bodies.UserMessage():
+                return await on_message(key, body)
+            case bodies.Interrupt() if exchange:
+                await exchange.interrupt()
+            case bodies.Interrupt():
+                return _error(404, "not_found", "No turn is running.")
+            case _:
+                awaited = exchange and exchange.client.answer(body)
+                if not awaited and isinstance(body, bodies.Approval):
+                    return _error(404, "not_found", "No approval with that id is awaited.")
+        return Response(status_code=204)
+
+    async def health(request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        yield
+        await executor.close()
+
+    events = "/v1/sessions/{key:path}/events"
+    routes = [
+        Route("/health", health),
+        Route(events, post_event, methods=["POST"], max_body_size=max_body_size),
+    ]
+    return Starlette(routes=routes, lifespan=lifespan)
+
+
+def _error(status: int, code: str, message: str) -> Response:
+    return JSONResponse({"error": {"code": code, "message": message}}, status)

@@ -1,0 +1,47 @@
+"""One turn's approver and policy. The client can add to the executor's own, never overrule them."""
+
+from typing import Any
+
+from turnfsm.executor.base import Executor
+from turnfsm.executor.callbacks import PolicyRequest, current_call, invoke
+from turnfsm.executor.http.client import Client
+from turnfsm.executor.http.rules import Rules
+from turnfsm.fsm import ToolCallRequest
+from turnfsm.mapping.http.bodies import UserMessage
+
+
+class Checks:
+    def __init__(
+        self, executor: object, client: Client, message: UserMessage, rules: Rules
+    ) -> None:
+        self._own = executor if isinstance(executor, Executor) else None
+        self._client = client
+        self._rules = rules
+        self._client_tools = [spec["name"] for spec in message.tool_specs()]
+        self._mcp_calls: set[str | None] = set()  # which may share a name with the client's tools
+
+    def note(self, request: ToolCallRequest) -> None:
+        if "server" in request.metadata:
+            self._mcp_calls.add(request.metadata.get("call_id"))
+
+    async def approve(self, name: str, args: dict[str, Any]) -> bool:
+        if self._own and self._own.approver and not await invoke(self._own.approver, name, args):
+            return False
+        current = current_call()
+        if name in self._client_tools and not (current and current.call_id in self._mcp_calls):
+            return True
+        if not self._rules.ask_policy:
+            return await self._client.approve(name, args)
+        verdict = await self._client.verdict("PHASE_TOOL_CALL", {"name": name, "arguments": args})
+        if verdict.asks or (verdict.allows and self._rules.ask_approval):
+            return await self._client.approve(name, args)
+        return verdict.allows
+
+    async def judge(self, request: PolicyRequest) -> str | None:
+        if self._own and self._own.policy and (denial := await invoke(self._own.policy, request)):
+            return str(denial)
+        verdict = await self._client.verdict("PHASE_LLM_REQUEST", request)
+        allowed = verdict.allows
+        if verdict.asks:
+            allowed = await self._client.approve("the request", request["prompt"], "llm_request")
+        return None if allowed else verdict.reason or f"the client answered {verdict.action}"

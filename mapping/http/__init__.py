@@ -1,0 +1,1 @@
+"""The HTTP protocol of docs/http.md: bodies in, frames out."""
