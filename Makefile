@@ -4,8 +4,11 @@ BIN := $(VENV)/bin
 # The editable install links each file, so it is redone when the list of files changes.
 FILES := $(shell find fsm mapping executor -name '*.py' | sort | cksum | cut -d' ' -f1)
 INSTALLED := $(VENV)/installed-$(FILES)
+# Omnigent needs Python 3.12+ and older libraries, so it has an environment of its own.
+OMNIGENT := .venv-omnigent
+PLUGIN := examples/omnigent_plugin
 
-.PHONY: install demo test lint diagrams chaos verify traces mutation
+.PHONY: install demo test test-omnigent lint diagrams chaos verify traces mutation
 
 install: $(INSTALLED)
 
@@ -20,6 +23,17 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+$(OMNIGENT)/installed-$(FILES): pyproject.toml $(shell find $(PLUGIN)/src -name '*.py') $(PLUGIN)/pyproject.toml
+	test -d $(OMNIGENT) || "$$(tests/omnigent/find-python $(PYTHON))" -m venv $(OMNIGENT)
+	$(OMNIGENT)/bin/pip install --quiet --editable '.[test,omnigent]' --config-settings editable_mode=strict
+	$(OMNIGENT)/bin/pip install --quiet --no-deps ./$(PLUGIN)
+	rm -rf $(OMNIGENT)/installed-* $(PLUGIN)/build
+	touch $@
+
+test-omnigent: $(OMNIGENT)/installed-$(FILES)
+	$(OMNIGENT)/bin/mypy --config-file tests/omnigent/mypy.ini
+	$(OMNIGENT)/bin/pytest -q -n 2 tests/omnigent
 
 lint: install
 	$(BIN)/ruff check .

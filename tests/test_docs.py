@@ -12,10 +12,19 @@ from turnfsm.executor.testing import Call
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+OMNIGENT_PAGE = ROOT / "docs/omnigent.md"  # tests/omnigent runs its programs
+
+
+def programs_in(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return {f"{page.name}:{number}": code for number, code in enumerate(blocks)}
+
+
 PROGRAMS = {
-    f"{page.name}:{number}": code
+    name: code
     for page in sorted(PAGES)
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if page != OMNIGENT_PAGE
+    for name, code in programs_in(page).items()
 } | {path.name: path.read_text() for path in sorted(ROOT.glob("examples/*.py"))}
 
 
@@ -28,6 +37,10 @@ def obliging(request):
 
 @pytest.mark.parametrize("code", PROGRAMS.values(), ids=PROGRAMS)
 async def test_a_program_runs(code, model, tmp_path):
+    await check_program(code, model, tmp_path)
+
+
+async def check_program(code, model, tmp_path):
     model.otherwise = obliging
     (tmp_path / "host.py").write_text(code)
     services = {"GOOGLE_GEMINI_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}
