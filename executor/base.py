@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from turnfsm.executor.backend import Backend
-from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor, is_awaited_by
+from turnfsm.executor.callbacks import Approver, Policy, PolicyRequest, ToolExecutor, invoke, is_awaited_by
 from turnfsm.executor.config import ExecutorConfig, Limits
 from turnfsm.executor.driver import Driver, as_failure
 from turnfsm.executor.request import Request
@@ -46,8 +46,8 @@ class Executor:
         self._backend = backend
         self._model = model
         self._tool_executor = tool_executor
-        self.approver = approver
-        self.policy = policy
+        self._approver = approver
+        self._policy = policy
         self._limits = limits
         self._on_transition = on_transition
         self._store = Store(None if state_dir is None else Path(state_dir).expanduser().absolute())
@@ -86,8 +86,8 @@ class Executor:
                 parse_messages(messages, self._limits.prompt_size),
                 self._setup(runnable, system_prompt, config or ExecutorConfig()),
                 runnable,
-                approver or self.approver,
-                policy or self.policy,
+                approver or self._approver,
+                policy or self._policy,
             )
             driver, task = self._start(request, Wiring(events.put_nowait, self._tell, key, turn_id))
         except Exception as error:
@@ -142,6 +142,15 @@ class Executor:
                     driver.stop(Cancel("executor_closed"))
             self._closing = asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
+
+    # For adapters that bring checks of their own, and must not overrule the constructor's.
+
+    async def own_approval(self, name: str, args: dict[str, Any]) -> bool:
+        return self._approver is None or bool(await invoke(self._approver, name, args))
+
+    async def own_denial(self, request: PolicyRequest) -> str | None:
+        denial = self._policy and await invoke(self._policy, request)
+        return str(denial) if denial else None
 
     def supports_streaming(self) -> bool:
         return True

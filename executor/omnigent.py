@@ -18,7 +18,7 @@ _Evaluator = Callable[[str, dict[str, Any]], Awaitable[PolicyVerdictPayload]]
 
 
 class OmnigentExecutor(theirs.Executor):
-    """Owns `executor`. Omnigent's tools, approvals and policies replace its own callbacks."""
+    """Owns `executor`. Omnigent runs the tools, and adds its checks to the executor's own."""
 
     # The adapter assigns these, under these names, before the first turn.
     _tool_executor: Callable[..., Awaitable[dict[str, Any]]]
@@ -39,6 +39,8 @@ class OmnigentExecutor(theirs.Executor):
         dispatched: set[str] = set()
 
         async def approve(name: str, args: dict[str, Any]) -> bool:
+            if not await self._executor.own_approval(name, args):
+                return False
             if _call_id() in dispatched:  # Omnigent polices a call that it runs itself
                 return True
             call = {"name": name, "arguments": args}
@@ -100,6 +102,8 @@ class OmnigentExecutor(theirs.Executor):
         return await self._tool_executor(name, args, call_id=_call_id())
 
     async def _check_prompt(self, request: PolicyRequest) -> str | None:
+        if denial := await self._executor.own_denial(request):
+            return denial
         data = {key: value for key, value in request.items() if key not in ("prompt", "session_id")}
         verdict = await self._policy_evaluator("PHASE_LLM_REQUEST", data)
         if await self._allows(verdict, "the model", data):

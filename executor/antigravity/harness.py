@@ -5,7 +5,9 @@ import contextlib
 import os
 import signal
 from collections.abc import Iterator
+from inspect import signature
 from pathlib import Path
+from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
@@ -30,6 +32,8 @@ _FOR_VERTEX = ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_QUOTA_PROJECT", "
 # Seconds. A process that leaves a ping unanswered for so long is frozen, and is killed.
 _PATIENCE, _PATIENCE_IN_A_STOP = 6.0, 1.2
 _PING_INTERVAL, _TICK = 2.0, 0.1
+# websockets has used proxies since 15. Omnigent needs an older one, which refuses this keyword.
+_NO_PROXY: dict[str, Any] = {"proxy": None} if "proxy" in signature(connect).parameters else {}
 _START_LIMIT, _HALT_LIMIT = 30.0, 10.0
 
 
@@ -52,11 +56,11 @@ class Harness(asyncio.SubprocessProtocol):
         return await connect(
             f"ws://127.0.0.1:{address[0]}/",
             additional_headers={sdk.AUTH_HEADER: address[1]},
-            proxy=None,
             compression=None,
             max_size=None,
             ping_interval=None,
             close_timeout=None,
+            **_NO_PROXY,
         )
 
     async def answers(self, patience: float = _PATIENCE) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import PolicyRequest, current_call, invoke
+from turnfsm.executor.callbacks import PolicyRequest, current_call
 from turnfsm.executor.http.client import Client
 from turnfsm.executor.http.rules import Rules
 from turnfsm.fsm import ToolCallRequest
@@ -25,7 +25,7 @@ class Checks:
             self._mcp_calls.add(request.metadata.get("call_id"))
 
     async def approve(self, name: str, args: dict[str, Any]) -> bool:
-        if self._own and self._own.approver and not await invoke(self._own.approver, name, args):
+        if self._own and not await self._own.own_approval(name, args):
             return False
         current = current_call()
         if name in self._client_tools and not (current and current.call_id in self._mcp_calls):
@@ -38,8 +38,8 @@ class Checks:
         return verdict.allows
 
     async def judge(self, request: PolicyRequest) -> str | None:
-        if self._own and self._own.policy and (denial := await invoke(self._own.policy, request)):
-            return str(denial)
+        if self._own and (denial := await self._own.own_denial(request)):
+            return denial
         verdict = await self._client.verdict("PHASE_LLM_REQUEST", request)
         allowed = verdict.allows
         if verdict.asks:
