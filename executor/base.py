@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from turnfsm.executor.backend import Backend
-from turnfsm.executor.callbacks import Approver, Policy, PolicyRequest, ToolExecutor, invoke, is_awaited_by
+from turnfsm.executor.callbacks import (
+    Approver,
+    Policy,
+    PolicyRequest,
+    ToolExecutor,
+    invoke,
+    is_awaited_by,
+)
 from turnfsm.executor.config import ExecutorConfig, Limits
 from turnfsm.executor.driver import Driver, as_failure
 from turnfsm.executor.request import Request

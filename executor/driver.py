@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+import random
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from turnfsm.executor.backend import Backend
@@ -13,7 +14,7 @@ from turnfsm.executor.config import Limits
 from turnfsm.executor.request import Request
 from turnfsm.executor.session import Session, Ticket
 from turnfsm.executor.tasks import Tasks, uninterrupted
-from turnfsm.fsm.events import ErrorCode, Event, TextChunk, ToolCallComplete
+from turnfsm.fsm.events import RETRYABLE, ErrorCode, Event, TextChunk, ToolCallComplete
 from turnfsm.fsm.table import Transition, Wiring
 from turnfsm.fsm.tool_call import ToolCall
 from turnfsm.fsm.turn import Cancel, Failure, Turn
@@ -38,12 +39,14 @@ class Driver:
         self, request: Request, session: Session, backend: Backend, limits: Limits, host: Wiring
     ) -> None:
         wiring = Wiring(self._on_event, self._on_transition, host.session, host.turn)
-        self.turn = Turn(wiring, limits.model_calls, backend.secrets())
+        model_calls = request.setup.settings.max_turns or limits.model_calls
+        self.turn = Turn(wiring, model_calls, backend.secrets())
         self.calls = Calls(self, request, limits, backend.largest_integer)
         self.clock = Clock(limits, self.stop, self.calls.are_busy)
         self.session = session
         self.request = request
         self._host = host
+        self._limits = limits
         self._notes = TurnNotes()
         self._tasks = Tasks()
         self._work: asyncio.Task[object] | None = None  # what a stop cuts short
@@ -86,6 +89,18 @@ class Driver:
                 await woken
             finally:
                 del self._watchers[woken]
+
+    async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Retries a model call, for a back end that does not do so itself."""
+        for backoff in (self._limits.first_backoff * 2**n for n in range(self._limits.retries)):
+            try:
+                return await attempt()
+            except Failure as failure:
+                if failure.code not in RETRYABLE:
+                    raise
+                self.turn.retry(str(failure))
+            await asyncio.sleep(backoff * random.uniform(0.8, 1.2))
+        return await attempt()
 
     async def drive(self, ticket: Ticket) -> None:
         """Always ends the turn, and leaves the session fit for the next one."""

@@ -104,8 +104,8 @@ class Session:
         except CannotResume:
             # Only if a new one opens was the fault the old one's.
             fresh = self.conversation = await self._backend.open(setup, self.files.place, None)
-        aside = await self._store.run(self.files.set_conversation_aside, known)
-        logger.warning("A conversation could not be resumed, and was set aside in %s.", aside)
+        if aside := await self._store.run(self.files.set_conversation_aside, known):
+            logger.warning("A conversation could not be resumed, and was set aside in %s.", aside)
         return fresh
 
     async def _close_conversation(self) -> None:

@@ -50,8 +50,7 @@ class Store:
         try:
             return await asyncio.shield(asyncio.wrap_future(self._thread.submit(job, *args)))
         except OSError as error:
-            message = f"The session store cannot be used: {error}"
-            raise Failure(ErrorCode.BACKEND_UNAVAILABLE, message) from error
+            raise unusable(error) from error
 
     def lock(self, key: str | None) -> "SessionFiles":
         if self._scratch and not os.path.exists(self._scratch.name):  # a cleaner of /tmp took it
@@ -127,17 +126,18 @@ class SessionFiles:
         if self._unwritten[0].restart or not self._log.exists():
             draft = self._log.with_suffix(".new")
             draft.unlink(missing_ok=True)
-            _append(draft, msgspec.json.encode(_Header(FORMAT)) + b"\n" + lines)
+            append(draft, msgspec.json.encode(_Header(FORMAT)) + b"\n" + lines)
             draft.replace(self._log)
         else:
-            _append(self._log, lines)
+            append(self._log, lines)
         written, self._unwritten = self._unwritten, []
         for change in written:
             if change.conversation:
                 self._adopt(change.conversation)
 
-    def set_conversation_aside(self, conversation: str) -> Path:
-        return self._move_aside(self._files_of([conversation]))
+    def set_conversation_aside(self, conversation: str) -> Path | None:
+        files = self._files_of([conversation])
+        return self._move_aside(files) if files else None
 
     def erase(self) -> None:
         for conversation in self._conversations():
@@ -166,6 +166,10 @@ class SessionFiles:
         return aside
 
 
+def unusable(error: OSError) -> Failure:
+    return Failure(ErrorCode.BACKEND_UNAVAILABLE, f"The session store cannot be used: {error}")
+
+
 def is_store_folder(path: Path) -> bool:
     """Whether this is one of the pair of private folders that any executor's store consists of."""
     pair = [path.parent / name for name in ("sessions", "conversations")]
@@ -186,7 +190,7 @@ def erase_conversation(folder: Path, conversation: str) -> None:
             path.unlink(missing_ok=True)
 
 
-def _append(path: Path, data: bytes) -> None:
+def append(path: Path, data: bytes) -> None:
     path.touch(mode=0o600)
     size = path.stat().st_size
     try:

@@ -26,6 +26,14 @@ def invalid(message: str) -> Failure:
     return Failure(ErrorCode.INVALID_REQUEST, message)
 
 
+def require_usable(api_key: object, base_url: object) -> None:
+    key = api_key.strip() if isinstance(api_key, str) else "" if api_key is None else "\0"
+    if not (key.isascii() and key.isprintable()):
+        raise invalid("The API key must be one line of ASCII text.")
+    if base_url and not re.match(r"https?://[^/\s]", str(base_url)):
+        raise invalid("base_url must begin with http:// or https://.")
+
+
 def from_http(status: int | None, message: str) -> Failure:
     """`status` is None where the provider failed in mid-stream."""
     if status in _BY_STATUS:

@@ -22,6 +22,9 @@ class Settings(msgspec.Struct, frozen=True):
     max_tokens: _Count | None = None
     response_schema: dict[str, Any] | None = None
     compaction_threshold: _Count | None = None
+    max_turns: _Count | None = None  # this turn's `Limits.model_calls`
+    parallel_tool_calls: bool | None = None
+    stepwise_internal_turns: bool | None = None
 
 
 @frozen

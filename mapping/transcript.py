@@ -6,6 +6,7 @@ from turnfsm.fsm.tool_call import ToolCall
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Change, Record, TurnResult
 from turnfsm.mapping.results import for_model, to_json
+from turnfsm.mapping.text import well_formed
 
 _LONGEST_RESULT = 50_000  # the record is for seeding, and a model is shown no more than this
 
@@ -24,7 +25,7 @@ class TurnNotes:
         result = for_model(call.outcome)
         if len(result) > _LONGEST_RESULT:
             result = f"{result[:_LONGEST_RESULT]} [cut short]"
-        self._add(Message("tool_call", (call.name, to_json(call.args))))
+        self._add(Message("tool_call", (well_formed(call.name), to_json(call.args))))
         self._add(Message("tool_result", (f"{call.outcome.status}: {result}",)))
 
     def note_steer_heard(self) -> None:
@@ -52,5 +53,5 @@ class TurnNotes:
 
     def _end_words(self) -> None:
         if self._words:
-            self._entries.append(Message("assistant", ("".join(self._words),)))
+            self._entries.append(Message("assistant", (well_formed("".join(self._words)),)))
             self._words = []

@@ -13,7 +13,7 @@ from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, TurnComplete
 
 KEY = "sk-scripted-0123456789"
 TURNFSM = str(Path(sys.executable).with_name("turnfsm"))
-BACKENDS = ["antigravity"]
+BACKENDS = ["antigravity", "responses", "chat"]
 PNG = base64.b64encode(b"\x89PNG not really").decode()
 ADD = {
     "name": "add",
@@ -27,7 +27,13 @@ ADD = {
 
 
 def build(backend, url, **options):
-    return AntigravityExecutor(**{"api_key": KEY, "base_url": url, **options})
+    options = {"api_key": KEY, "base_url": url, **options}
+    if backend == "antigravity":
+        return AntigravityExecutor(**options)
+    # Not at the top: Omnigent's environment cannot have this SDK.
+    from turnfsm.executor.openai_agents import OpenAIAgentsExecutor
+
+    return OpenAIAgentsExecutor(api=backend, **options)
 
 
 def user(content, **fields):

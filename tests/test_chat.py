@@ -102,6 +102,13 @@ async def test_a_conversation_in_a_terminal(model, tmp_path):
     assert await asyncio.to_thread(converse) == 0
 
 
+@pytest.mark.parametrize("api", ["responses", "chat"])
+async def test_the_other_back_end(chat, model, api):
+    model.add("hi there")
+    output, _ = await (await chat("--backend", "openai", "--api", api, "hello")).communicate()
+    assert output == b"hi there\n" and api in model.requests[0].path
+
+
 async def test_sigterm_cleans_up(chat, model, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     model.add(["words", Stall()])

@@ -13,7 +13,7 @@ from turnfsm.executor.request import Request
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity.builtins import BUILTINS, REFUSED
-from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.errors import invalid, require_usable
 from turnfsm.mapping.messages import Message
 
 _STRIPPED_ARGUMENTS = ("toolAction", "toolSummary")
@@ -26,13 +26,9 @@ def check_endpoint(options: Options, request: Request) -> None:
     setup, url = request.setup, options.url
     if options.api not in ("gemini", "chat"):
         raise invalid(f"api must be 'gemini' or 'chat', not {options.api!r}.")
-    key = options.key if isinstance(options.api_key, str | None) else "\0"
-    if key and not (key.isascii() and key.isprintable()):
-        raise invalid("The API key must be one line of ASCII text.")
+    require_usable(options.api_key, url)
     if options.api == "gemini" and not re.fullmatch(r"[\w./:@-]*", setup.model or ""):
         raise invalid(f"{setup.model!r} is not a model's name.")
-    if url and not re.match(r"https?://[^/\s]", str(url)):
-        raise invalid("base_url must begin with http:// or https://.")
     if not isinstance(options.sessions_per_process, int) or options.sessions_per_process < 1:
         raise invalid("sessions_per_process must be 1 or more.")
     threshold = setup.settings.compaction_threshold

@@ -9,9 +9,10 @@ import click
 from turnfsm.executor.base import Executor
 
 _OPTIONS = [
+    click.option("--backend", type=click.Choice(["antigravity", "openai"]), default="antigravity"),
     click.option("--model", help="The model's name."),
     click.option("--base-url", help="The provider's address, if it is not the usual one."),
-    click.option("--api", help="'chat' for an OpenAI-compatible server, such as Ollama."),
+    click.option("--api", help="'chat' for a Chat Completions server, such as Ollama."),
     click.option("--tool", "builtin_tools", multiple=True, help="Switch on a built-in tool."),
     click.option("--workspace", type=click.Path(exists=True, file_okay=False), help="Its folder."),
     click.option("--state-dir", type=click.Path(file_okay=False), help="Where to keep sessions."),
@@ -28,12 +29,20 @@ def executor_options(command: Callable[..., None]) -> Callable[..., None]:
 def needs_extra(name: str) -> Iterator[None]:
     try:
         yield
-    except ImportError as error:
+    except ImportError:
         advice = f"In turnfsm's folder, run: pip install '.[{name}]'"
-        raise click.ClickException(f"This needs the {name!r} extra ({error}). {advice}") from None
+        raise click.ClickException(f"This needs the {name!r} extra. {advice}") from None
 
 
-def build_executor(**options: Any) -> Executor:
-    from turnfsm.executor.antigravity import AntigravityExecutor
+def build_executor(backend: str, **options: Any) -> Executor:
+    given = {name: value for name, value in options.items() if value}
+    if backend == "antigravity":
+        from turnfsm.executor.antigravity import AntigravityExecutor
 
-    return AntigravityExecutor(**{name: value for name, value in options.items() if value})
+        return AntigravityExecutor(**given)
+    if given.keys() & {"builtin_tools", "workspace"}:
+        raise click.UsageError("--tool and --workspace need the antigravity back end.")
+    with needs_extra("openai"):
+        from turnfsm.executor.openai_agents import OpenAIAgentsExecutor
+
+    return OpenAIAgentsExecutor(**given)

@@ -2,6 +2,7 @@
 
 from turnfsm.executor.testing.script import (
     Call,
+    Compaction,
     Cut,
     Finish,
     Gate,
@@ -17,6 +18,7 @@ from turnfsm.executor.testing.server import ModelRequest, ScriptedModel
 
 __all__ = [
     "Call",
+    "Compaction",
     "Cut",
     "Finish",
     "Gate",

@@ -22,6 +22,11 @@ class Call:
 
 
 @frozen
+class Compaction:
+    """A compaction item, which only the Responses API has."""
+
+
+@frozen
 class Spend:
     """The reply's token counts. `input` includes `cached`, and `output` includes `reasoning`."""
 
@@ -79,5 +84,6 @@ class Gate:
         self.opened.set()
 
 
-Piece = str | Thought | Call | Spend | Finish | HttpError | Cut | Stall | Pause | Raw | Gate
+Output = str | Thought | Call | Compaction
+Piece = Output | Spend | Finish | HttpError | Cut | Stall | Pause | Raw | Gate
 Reply = Piece | Sequence[Piece]

@@ -23,10 +23,10 @@ class ModelRequest:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The conversation that the model was shown, in the protocol's own form."""
-        return (
-            self.body.get("contents") or self.body.get("messages") or self.body.get("input") or []
-        )
+        """The conversation in the protocol's own form, without the system prompt."""
+        body = self.body
+        entries = body.get("contents") or body.get("messages") or body.get("input") or []
+        return [entry for entry in entries if entry.get("role") != "system"]
 
     @property
     def text(self) -> str:

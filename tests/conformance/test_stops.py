@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 
 import pytest
@@ -78,7 +79,7 @@ async def test_an_interrupt_in_a_tool_cancels_it_and_keeps_the_real_history(exec
     assert events[-1].phase == "tool" and events[-1].usage["total_tokens"] >= 42
     request = await next_request(executor, model, tools=[lookup, blocker.block])
     assert in_order(request.text, "first", "the earlier result", "the next prompt")
-    assert "block" in request.text and "cancel" in request.text
+    assert "block" in request.text and re.search("cancel|stopped", request.text)
 
 
 async def test_no_tool_starts_after_a_stop(executor, model):

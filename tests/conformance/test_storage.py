@@ -169,7 +169,7 @@ async def test_a_stored_sample_opens_whole(make, model, state, sample, backend):
     expected = ("sample prompt", "sample result", "sample answer", "sample interrupted")
     assert in_order(request.text, *expected) and "sample rejected" not in request.text
     assert PNG in request.text
-    assert not list(state.glob("sessions/*/corrupt-*"))
+    assert "earlier_" not in request.text  # so it was resumed, not seeded
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -130,6 +130,20 @@ async def test_a_policy_asks_the_user(reader, model, action, status):
     assert ("the secret" in shown(model.requests[-1])) == (action == "accept")
 
 
+async def test_omnigent_cannot_overrule_the_executors_own_checks(host, model):
+    async def approver(name, args):
+        return False
+
+    async def policy(request):
+        return "no" if request["prompt"] == "forbidden" else None
+
+    runner = await host(approver=approver, policy=policy)
+    model.add(ADDING, "ok")
+    stream = await runner.turn(tools=TOOLS, output="5")
+    assert "did not approve" in stream.items("function_call_output")[0]["output"]
+    assert (await runner.turn("forbidden")).response["error"]["code"] == "policy_denied"
+
+
 async def test_a_denied_prompt_never_reaches_the_model(runner, model):
     stream = await runner.turn("forbidden", verdicts={"PHASE_LLM_REQUEST": "DENY"})
     assert stream.of("policy_evaluation.requested")[0]["data"]["last_user_message"] == "forbidden"

@@ -3,12 +3,15 @@
 import asyncio
 
 import httpx
+import openai
 import pytest
 
 from tests.serving.client import message
 from tests.support import eventually
 from turnfsm import fsm
 from turnfsm.mapping.http.exceptions import code_of
+
+REPLY = httpx.Response(500, request=httpx.Request("POST", "http://127.0.0.1"))
 
 
 class Own:
@@ -117,6 +120,10 @@ def error(name="Odd", cause=None, **fields):
     ("raised", "code", "retryable"),
     [
         (fsm.Failure(fsm.ErrorCode.SESSION_LOCKED, "x"), "session_locked", False),
+        (openai.APITimeoutError(REPLY.request), "timeout", True),
+        (openai.APIConnectionError(request=REPLY.request), "connection_error", True),
+        (openai.RateLimitError("x", response=REPLY, body=None), "rate_limit_exceeded", True),
+        (openai.InternalServerError("x", response=REPLY, body=None), "server_error", True),
         (httpx.ReadTimeout("x"), "timeout", True),
         (httpx.RemoteProtocolError("x"), "connection_error", True),
         (httpx.ProtocolError("x"), "ProtocolError", False),

@@ -1,0 +1,73 @@
+"""Prompts and tool results, as the input items of the Responses API."""
+
+from typing import Any
+
+from turnfsm.mapping.messages import Attachment, Message
+from turnfsm.mapping.record import Prompt
+from turnfsm.mapping.text import well_formed
+
+Item = dict[str, Any]
+
+_LONGEST_ID = 64  # some providers send ids that they refuse to take back
+
+
+def of_prompt(prompt: Prompt) -> list[Item]:
+    items = []
+    for index, message in enumerate((*prompt.history, *prompt.messages)):
+        if message.role == "tool_call":
+            name, arguments = message.parts
+            call = {"call_id": f"earlier_{index}", "name": name, "arguments": arguments}
+            items.append({"type": "function_call", **call})
+        elif message.role == "tool_result":  # it follows its call directly
+            items.append(tool_output(f"earlier_{index - 1}", message.text))
+        elif message.role == "assistant":
+            items.append(assistant_text(message.text))
+        else:
+            items.append(_user_item(message))
+    return items
+
+
+def assistant_text(text: str) -> Item:
+    content = [{"type": "output_text", "text": well_formed(text)}]
+    return {"type": "message", "role": "assistant", "content": content}
+
+
+def tool_output(call_id: str, output: str) -> Item:
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def resendable(value: Any) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, list):
+        return [resendable(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: resendable(item)
+        for key, item in value.items()
+        if not (key == "id" and isinstance(item, str) and len(item) > _LONGEST_ID)
+    }
+
+
+def _user_item(message: Message) -> Item:
+    if not message.attachments:
+        return {"role": "user", "content": message.text}
+    return {"role": "user", "content": [_block(part) for part in message.parts]}
+
+
+def _block(part: str | Attachment) -> Item:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    data_url = part.data and f"data:{part.mime_type};base64,{part.data}"
+    if part.mime_type.startswith("image/"):
+        block = {"type": "input_image", "image_url": data_url or part.url, "detail": part.detail}
+    else:
+        name = part.name or (part.data and "attachment")  # the API wants one beside the data
+        block = {
+            "type": "input_file",
+            "file_data": data_url,
+            "file_url": part.url,
+            "filename": name,
+        }
+    return {key: value for key, value in {**block, "file_id": part.file_id}.items() if value}

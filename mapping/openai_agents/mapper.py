@@ -1,0 +1,134 @@
+"""One model call's stream events in, triggers out."""
+
+import contextlib
+import json
+
+from attrs import frozen
+from openai.types.responses import Response, ResponseFunctionToolCall, ResponseStreamEvent
+
+from turnfsm.fsm.events import ErrorCode
+from turnfsm.fsm.tool_call import Outcome, ToolCall
+from turnfsm.fsm.turn import Failure, Turn
+from turnfsm.mapping.openai_agents import errors
+from turnfsm.mapping.openai_agents.items import (
+    Item,
+    assistant_text,
+    resendable,
+    tool_output,
+)
+from turnfsm.mapping.results import failed, for_model
+from turnfsm.mapping.usage import Tokens, add_call
+
+
+@frozen
+class Requested:
+    call: ToolCall
+    provider_id: str
+    fault: Outcome | None  # if its arguments are not even a JSON object
+
+
+class ReplyMapper:
+    def __init__(self, turn: Turn, model: str) -> None:
+        self.calls: list[Requested] = []
+        self._turn = turn
+        self._model = model
+        self._text: list[str] = []
+        self._response: Response | None = None
+        self._output: list[Item] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    def feed(self, event: ResponseStreamEvent) -> None:
+        match event.type:
+            case "response.output_text.delta":
+                self._say(event.delta)
+            case "response.reasoning_text.delta" | "response.reasoning_summary_text.delta":
+                if event.delta:
+                    self._turn.fire("reasoning", event.delta)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._response = event.response
+                self._count(event.response)
+                if failure := _failure_of(event.response):
+                    raise failure
+            case "error":
+                raise errors.in_stream(f"{event.message} ({event.code})")
+
+    def finish(self, history: list[Item], *, structured: bool) -> None:
+        """Calls are announced only now, so that a reply that fails midway has none."""
+        if self._response is None:
+            raise errors.unfinished(None)
+        if not self._text:
+            self._say(self._response.output_text)
+        taken = {item.get("call_id") for item in history}
+        for output in self._response.output:
+            item = resendable(output.model_dump(exclude_none=True, warnings=False))
+            self._output.append(item)
+            if output.type == "function_call":
+                self._announce(output, item, taken)
+            elif output.type == "compaction":
+                self._turn.fire("compacting")
+                self._turn.fire("compacted", "", self._model, [*history, *self._output])
+        if structured and not self.calls:
+            with contextlib.suppress(ValueError):
+                self._turn.structured_output = json.loads(self.text)
+
+    def items(self) -> list[Item]:
+        """What to remember of this reply. Every call must have completed by now."""
+        if not self._output:
+            return [assistant_text(self.text)] if self._text else []
+        if not (self._text or self.calls):  # reasoning cannot stand alone in a history
+            return [item for item in self._output if item["type"] == "compaction"]
+        outcomes = [(asked.provider_id, asked.call.outcome) for asked in self.calls]
+        return self._output + [tool_output(key, for_model(o)) for key, o in outcomes if o]
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._text.append(text)
+            self._turn.say(text)
+
+    def _announce(self, output: ResponseFunctionToolCall, item: Item, taken: set[object]) -> None:
+        args = None
+        with contextlib.suppress(ValueError, RecursionError):
+            args = json.loads(output.arguments or "{}")
+        fault = None
+        if not isinstance(args, dict):
+            args, fault = {}, failed(f"The arguments are no JSON object: {output.arguments[:1000]}")
+        if not (call := self._turn.call(output.name, args)):
+            self._output.pop()
+            return
+        if not output.call_id or output.call_id in taken:
+            item["call_id"] = call.call_id
+        if fault or not output.arguments:  # a provider would refuse to read them back
+            item["arguments"] = "{}"
+        taken.add(item["call_id"])
+        self.calls.append(Requested(call, item["call_id"], fault))
+
+    def _count(self, response: Response) -> None:
+        if usage := response.usage:
+            # Servers that only imitate the API leave out the details.
+            cached = usage.input_tokens_details and usage.input_tokens_details.cached_tokens
+            reasoning = usage.output_tokens_details and usage.output_tokens_details.reasoning_tokens
+            counts = (
+                usage.input_tokens,
+                cached,
+                usage.output_tokens,
+                reasoning,
+                usage.total_tokens,
+            )
+            tokens = Tokens(*(count or 0 for count in counts))
+            self._turn.usage = add_call(self._turn.usage, tokens, self._model)
+
+
+def _failure_of(response: Response) -> Failure | None:
+    if response.error:
+        return errors.in_stream(f"{response.error.message} ({response.error.code})")
+    if response.status in ("incomplete", "failed"):
+        details = response.incomplete_details
+        return errors.unfinished((details and details.reason) or response.status)
+    for output in response.output:
+        for part in output.content if output.type == "message" else ():
+            if part.type == "refusal":
+                return Failure(ErrorCode.CONTENT_BLOCKED, part.refusal, rejected=True)
+    return None

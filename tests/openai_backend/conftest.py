@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["responses", "chat"])
+def backend(request):
+    return request.param
