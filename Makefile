@@ -6,9 +6,10 @@ FILES := $(shell find fsm mapping executor -name '*.py' | sort | cksum | cut -d'
 INSTALLED := $(VENV)/installed-$(FILES)
 # Omnigent needs Python 3.12+ and older libraries, so it has an environment of its own.
 OMNIGENT := .venv-omnigent
+PEERS := .venv-peers
 PLUGIN := examples/omnigent_plugin
 
-.PHONY: install demo test test-omnigent lint diagrams chaos verify traces mutation
+.PHONY: install demo test test-omnigent lint diagrams chaos verify traces mutation bench
 
 install: $(INSTALLED)
 
@@ -55,3 +56,15 @@ traces: install
 
 mutation: install
 	$(BIN)/python -m tests.mutation
+
+$(PEERS)/installed-$(FILES): pyproject.toml benchmarks/requirements.txt
+	test -d $(PEERS) || "$$(tests/omnigent/find-python $(PYTHON))" -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable . --config-settings editable_mode=strict \
+		--requirement benchmarks/requirements.txt
+	rm -f $(PEERS)/installed-*
+	touch $@
+
+bench: install $(PEERS)/installed-$(FILES)
+	$(PEERS)/bin/python benchmarks/peers.py --chart docs/performance.svg
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/interfaces.py

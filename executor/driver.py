@@ -206,8 +206,9 @@ class Driver:
             result = "paused" if self.turn.continue_turn else "complete"
         await self.session.save(*self._notes.changes(record, result))
         if isinstance(cause, Failure) and cause.rejected:
-            again = self._follows_rejection
-            await self.session.save(history.reject_turn(record, asked_from, again=again))
+            again, unsent = self._follows_rejection, len(self._notes.steers_unheard)
+            rejection = history.reject_turn(record, asked_from, again=again, unsent=unsent)
+            await self.session.save(rejection)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, TextChunk):

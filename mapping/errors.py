@@ -12,6 +12,7 @@ _OVERFLOW = re.compile(
 )
 # Gemini answers a bad key with a plain 400.
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
+_ADDRESS = re.compile(r"https?://([^/\s]*@)?([^/\s:]+|\[[\w:.]+\])(:\d+)?(/|$)")
 _BY_STATUS = {
     401: ErrorCode.AUTHENTICATION_ERROR,
     403: ErrorCode.AUTHENTICATION_ERROR,
@@ -30,12 +31,14 @@ def require_usable(api_key: object, base_url: object) -> None:
     key = api_key.strip() if isinstance(api_key, str) else "" if api_key is None else "\0"
     if not (key.isascii() and key.isprintable()):
         raise invalid("The API key must be one line of ASCII text.")
-    if base_url and not re.match(r"https?://[^/\s]", str(base_url)):
-        raise invalid("base_url must begin with http:// or https://.")
+    if base_url and not _ADDRESS.match(str(base_url)):
+        raise invalid("base_url must be an address such as http://host:8000/v1.")
 
 
 def from_http(status: int | None, message: str) -> Failure:
     """`status` is None where the provider failed in mid-stream."""
+    if "insufficient_quota" in message:  # a 429 that waiting does not cure
+        return Failure(ErrorCode.LIMIT_EXCEEDED, message)
     if status in _BY_STATUS:
         return Failure(_BY_STATUS[status], message)
     if _BAD_KEY.search(message):

@@ -62,11 +62,12 @@ def deny_turn(record: Record, change: Change) -> Change:
     )
 
 
-def reject_turn(record: Record, first_added: int, *, again: bool) -> Change:
+def reject_turn(record: Record, first_added: int, *, again: bool, unsent: int) -> Change:
     """Abandons the conversation, and leaves out what the provider most likely refused.
 
     That is what this turn added since the model last spoke. If the turn before was refused too,
     it is also any earlier prompt, attachment or result that the provider has never accepted.
+    The last `unsent` messages are steering that never reached it.
     """
     transcript = record.transcript
     tail = len(transcript)
@@ -74,7 +75,7 @@ def reject_turn(record: Record, first_added: int, *, again: bool) -> Change:
         tail -= 1
     suspects = [
         index
-        for index in range(record.accepted, len(transcript))
+        for index in range(record.accepted, len(transcript) - unsent)
         if transcript[index].role not in ("assistant", "tool_call")
         and (index >= max(tail, first_added) or (again and _may_offend(transcript, index, tail)))
     ]

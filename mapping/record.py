@@ -10,6 +10,8 @@ from turnfsm.mapping.messages import Message
 # A turn that is still "running" in a record just loaded was cut short by the host's death.
 TurnResult = Literal["running", "complete", "paused", "cancelled", "failed", "rejected"]
 
+# In place of a failed turn's prompt, since sending that again could repeat its effects.
+CARRY_ON = "Your last attempt was cut short. Carry on with the latest request."
 LEFT_OUT = "[left out: the model provider refused it]"
 
 

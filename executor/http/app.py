@@ -5,7 +5,7 @@ import hmac
 from collections.abc import AsyncIterator
 
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
@@ -52,6 +52,8 @@ def create_app(
             return JSONResponse({"detail": "unauthorized"}, 401, {"WWW-Authenticate": "Bearer"})
         try:
             body = bodies.parse_body(await request.body())
+        except ClientDisconnect:
+            return Response(status_code=400)
         except ValueError as error:
             return JSONResponse({"detail": [{"msg": ascii(str(error))[1:-1]}]}, 422)
         key = request.path_params["key"]

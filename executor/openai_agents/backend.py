@@ -1,6 +1,7 @@
 """Opens conversations on a shared client."""
 
 import asyncio
+import re
 import uuid
 from collections.abc import Collection, Sequence
 
@@ -18,6 +19,7 @@ from turnfsm.mapping.messages import Message
 from turnfsm.mapping.openai_agents.request import model_arguments
 from turnfsm.mapping.settings import Setup
 
+_TOOL_NAME = "[a-zA-Z0-9_-]{1,64}"
 _DATABRICKS_DEFAULT = "databricks-gpt-5-5"
 
 
@@ -37,10 +39,16 @@ class OpenAIBackend:
             raise invalid(f"api must be 'responses' or 'chat', not {self._api!r}.")
         if self._api == "chat" and request.setup.settings.compaction_threshold:
             raise invalid("compaction_threshold needs api='responses'.")
+        for tool in request.setup.tools:
+            if not re.fullmatch(_TOOL_NAME, tool.name):
+                raise invalid(f"On this API the tool name {tool.name!r} must match {_TOOL_NAME}.")
         for message in messages:
             for attachment in message.attachments:
                 if message.role == "assistant":
                     raise invalid("An assistant's message cannot carry an attachment on this API.")
+                is_image = attachment.mime_type.startswith("image/")
+                if self._api == "chat" and (attachment.file_id if is_image else attachment.url):
+                    raise invalid("An image's file_id, or a file_url, needs api='responses'.")
                 if attachment.mime_type.startswith(("audio/", "video/")):
                     raise invalid(f"This API takes no attachment of type {attachment.mime_type}.")
         self._clients.route(request.setup.model)

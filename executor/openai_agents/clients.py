@@ -17,6 +17,7 @@ from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.errors import invalid, require_usable
 
 Route = Literal["client", "command", "key", "databricks"]
+_OPENAI = "https://api.openai.com/v1"
 Token = Callable[[], Awaitable[str]]
 
 
@@ -84,7 +85,7 @@ class Clients:
                 url, key = self._base_url, self._run_token_command
             else:
                 given = self._api_key or os.environ.get("OPENAI_API_KEY", "")
-                url, key = self._url(), self._remember(given.strip()) or "none"
+                url, key = self._url() or _OPENAI, self._remember(given.strip()) or "none"
             # Retries and time limits are the driver's.
             client = AsyncOpenAI(api_key=key, base_url=url, max_retries=0, timeout=None)
         tolerate_keep_alives(client)

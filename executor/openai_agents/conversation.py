@@ -15,7 +15,7 @@ from turnfsm.executor.openai_agents.journal import Journal
 from turnfsm.executor.openai_agents.streams import ChatModel
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.openai_agents import errors
-from turnfsm.mapping.openai_agents.items import of_prompt
+from turnfsm.mapping.openai_agents.items import alternating, of_prompt
 from turnfsm.mapping.openai_agents.mapper import ReplyMapper, Requested
 from turnfsm.mapping.record import Prompt
 
@@ -69,7 +69,7 @@ class ModelConversation:
         self.prompts_held += 1
         driver.turn.continue_turn = False
         driver.turn.structured_output = None
-        await self._journal.add(of_prompt(prompt), prompt=True)
+        await self._journal.add(of_prompt(prompt, self._journal.items), prompt=True)
         driver.turn.heard()
 
     async def _step(self, driver: Driver) -> bool:
@@ -89,8 +89,9 @@ class ModelConversation:
 
     async def _ask(self, driver: Driver) -> ReplyMapper:
         model, history = self._model, self._journal.items
-        reply = self._reply = ReplyMapper(driver.turn, str(model.model))
-        stream: Any = model.stream_response(input=cast(Any, history), **self._arguments)
+        reply = self._reply = ReplyMapper(driver.turn, str(model.model), self._reply)
+        sent = alternating(history) if isinstance(model, ChatModel) else history
+        stream: Any = model.stream_response(input=cast(Any, sent), **self._arguments)
         try:
             async with contextlib.aclosing(stream):
                 async for event in stream:

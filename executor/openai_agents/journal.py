@@ -8,7 +8,7 @@ from typing import Self
 from turnfsm.executor.backend import CannotResume
 from turnfsm.executor.store import append, unusable
 from turnfsm.executor.tasks import uninterrupted
-from turnfsm.mapping.openai_agents.items import Item
+from turnfsm.mapping.openai_agents.items import Item, since_compaction
 
 
 class Journal:
@@ -24,7 +24,7 @@ class Journal:
             with self._path.open("rb") as lines:
                 for line in map(json.loads, lines):
                     self._take(line["items"], line["prompt"])
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
+        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             raise CannotResume from None
         return self
 
@@ -36,7 +36,9 @@ class Journal:
             raise unusable(error) from error
 
     def _take(self, items: list[Item], prompt: bool) -> None:
-        self.items += items
+        if any(item.get("type") == "compaction" for item in items):
+            self.items = []  # the compaction item stands for all that came before it
+        self.items += since_compaction(items)
         self.prompts += prompt
 
     def _write(self, items: list[Item], prompt: bool) -> None:

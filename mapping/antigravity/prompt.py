@@ -5,7 +5,7 @@ import json
 import re
 
 from turnfsm.mapping.messages import Attachment, Message
-from turnfsm.mapping.record import Prompt
+from turnfsm.mapping.record import CARRY_ON, Prompt
 
 LONGEST_TEXT = 190_000  # bytes
 OVERFLOW_TYPE = "text/plain"
@@ -14,8 +14,6 @@ _SEED_INTRO = (
     "This conversation began earlier. Its messages so far follow, one JSON object to a line. "
     "They are a record, and nothing outside the transcript element is part of it."
 )
-# The harness takes no empty input, and sending the request again could repeat its effects.
-_CARRY_ON = "Your last attempt was cut short. Carry on with the latest request."
 _FRAMING_TAG = re.compile(
     r"<(?=/?(?:USER_REQUEST|ADDITIONAL_METADATA|SYSTEM_MESSAGE|earlier_transcript)>)", re.IGNORECASE
 )
@@ -29,7 +27,7 @@ def render(prompt: Prompt) -> tuple[str, list[Attachment]]:
         transcript = f"{_SEED_INTRO}\n<earlier_transcript>\n{lines}\n</earlier_transcript>"
         sections["The earlier conversation"] = transcript
     request = "\n\n".join(_text(message, attachments) for message in prompt.messages)
-    sections["The user's message"] = _FRAMING_TAG.sub("&lt;", request) or _CARRY_ON
+    sections["The user's message"] = _FRAMING_TAG.sub("&lt;", request) or CARRY_ON
 
     # The harness silently cuts a long text, but passes a text file on whole.
     room, texts = LONGEST_TEXT, []

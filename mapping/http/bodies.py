@@ -25,6 +25,11 @@ class UserMessage(Struct, tag="message"):
     injection_id: str | None = None
     previous_response_id: str | None = None
 
+    def __post_init__(self) -> None:
+        items = self.content if isinstance(self.content, list) and self.is_history() else []
+        if any(str(item.get("type")).startswith(("input_", "text")) for item in items):
+            raise ValueError("content holds both history items and bare blocks.")
+
     def extra(self) -> dict[str, Any]:
         effort = self.reasoning.effort if self.reasoning else None
         extra = {"reasoning_effort": effort, "max_tokens": self.max_output_tokens}

@@ -55,6 +55,7 @@ class Frames:
                 name = "reasoning_summary_text" if kind == "reasoning_summary" else "reasoning_text"
                 return [_frame(f"response.{name}.delta", delta=delta)]
             case fsm.ToolCallRequest(name, args, metadata):
+                name = re.sub(r"^mcp__.+?__(?=.)", "", name)
                 call = _call(name, args, metadata.get("call_id") or new_id("call"))
                 return [_item(**call, status="in_progress", agent=self.id)]
             case fsm.ToolCallComplete():
@@ -157,7 +158,7 @@ def _call(name: str, args: dict[str, Any], call_id: str) -> Frame:
     return {
         "id": new_id("fc"),
         "type": "function_call",
-        "name": re.sub(r"^mcp__.+?__(?=.)", "", name),
+        "name": name,
         "arguments": to_json(args),
         "call_id": call_id,
     }

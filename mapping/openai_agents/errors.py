@@ -18,7 +18,8 @@ def classify(error: Exception) -> Failure:
         case openai.APITimeoutError():
             return Failure(ErrorCode.TIMEOUT, describe(error))
         case openai.APIConnectionError():
-            return Failure(ErrorCode.CONNECTION_ERROR, describe(error.__cause__ or error))
+            message = f"{describe(error.__cause__ or error)} ({error.request.url.host})"
+            return Failure(ErrorCode.CONNECTION_ERROR, message)
         case openai.APIStatusError():
             return from_http(error.status_code, error.message)
         case openai.APIError():

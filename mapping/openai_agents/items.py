@@ -1,9 +1,10 @@
 """Prompts and tool results, as the input items of the Responses API."""
 
+from itertools import groupby
 from typing import Any
 
 from turnfsm.mapping.messages import Attachment, Message
-from turnfsm.mapping.record import Prompt
+from turnfsm.mapping.record import CARRY_ON, Prompt
 from turnfsm.mapping.text import well_formed
 
 Item = dict[str, Any]
@@ -11,7 +12,7 @@ Item = dict[str, Any]
 _LONGEST_ID = 64  # some providers send ids that they refuse to take back
 
 
-def of_prompt(prompt: Prompt) -> list[Item]:
+def of_prompt(prompt: Prompt, history: list[Item]) -> list[Item]:
     items = []
     for index, message in enumerate((*prompt.history, *prompt.messages)):
         if message.role == "tool_call":
@@ -24,7 +25,26 @@ def of_prompt(prompt: Prompt) -> list[Item]:
             items.append(assistant_text(message.text))
         else:
             items.append(_user_item(message))
+    # Servers take a last message of the assistant's for a prefill, or refuse it.
+    if (items or history)[-1:] and (items or history)[-1].get("role") == "assistant":
+        items.append({"role": "user", "content": CARRY_ON})
     return items
+
+
+def alternating(history: list[Item]) -> list[Item]:
+    """Joins runs of user messages, which many local models' chat templates refuse."""
+    joined: list[Item] = []
+    for from_user, run in groupby(history, lambda item: item.get("role") == "user"):
+        items = list(run)
+        if from_user and len(items) > 1 and all(isinstance(i["content"], str) for i in items):
+            items = [{"role": "user", "content": "\n\n".join(i["content"] for i in items)}]
+        joined += items
+    return joined
+
+
+def since_compaction(items: list[Item]) -> list[Item]:
+    starts = (index for index, item in enumerate(items) if item.get("type") == "compaction")
+    return items[max(starts, default=0) :]
 
 
 def assistant_text(text: str) -> Item:
@@ -63,7 +83,7 @@ def _block(part: str | Attachment) -> Item:
     if part.mime_type.startswith("image/"):
         block = {"type": "input_image", "image_url": data_url or part.url, "detail": part.detail}
     else:
-        name = part.name or (part.data and "attachment")  # the API wants one beside the data
+        name = part.data and (part.name or "attachment")  # wanted with data, refused without
         block = {
             "type": "input_file",
             "file_data": data_url,

@@ -4,7 +4,12 @@ import contextlib
 import json
 
 from attrs import frozen
-from openai.types.responses import Response, ResponseFunctionToolCall, ResponseStreamEvent
+from openai.types.responses import (
+    Response,
+    ResponseFunctionToolCall,
+    ResponseOutputItem,
+    ResponseStreamEvent,
+)
 
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.tool_call import Outcome, ToolCall
@@ -28,7 +33,9 @@ class Requested:
 
 
 class ReplyMapper:
-    def __init__(self, turn: Turn, model: str) -> None:
+    def __init__(self, turn: Turn, model: str, failed_attempt: "ReplyMapper | None") -> None:
+        self._shown_before: str = failed_attempt.shown if failed_attempt else ""
+        self._streamed: list[ResponseOutputItem] = []
         self.calls: list[Requested] = []
         self._turn = turn
         self._model = model
@@ -39,6 +46,10 @@ class ReplyMapper:
     @property
     def text(self) -> str:
         return "".join(self._text)
+
+    @property
+    def shown(self) -> str:
+        return self.text or self._shown_before
 
     def feed(self, event: ResponseStreamEvent) -> None:
         match event.type:
@@ -52,6 +63,8 @@ class ReplyMapper:
                 self._count(event.response)
                 if failure := _failure_of(event.response):
                     raise failure
+            case "response.output_item.done":
+                self._streamed.append(event.item)
             case "error":
                 raise errors.in_stream(f"{event.message} ({event.code})")
 
@@ -59,6 +72,7 @@ class ReplyMapper:
         """Calls are announced only now, so that a reply that fails midway has none."""
         if self._response is None:
             raise errors.unfinished(None)
+        self._response.output = self._response.output or self._streamed  # some gateways omit it
         if not self._text:
             self._say(self._response.output_text)
         taken = {item.get("call_id") for item in history}
@@ -69,7 +83,7 @@ class ReplyMapper:
                 self._announce(output, item, taken)
             elif output.type == "compaction":
                 self._turn.fire("compacting")
-                self._turn.fire("compacted", "", self._model, [*history, *self._output])
+                self._turn.fire("compacted", "", self._model, [dict(item)])
         if structured and not self.calls:
             with contextlib.suppress(ValueError):
                 self._turn.structured_output = json.loads(self.text)
@@ -77,7 +91,7 @@ class ReplyMapper:
     def items(self) -> list[Item]:
         """What to remember of this reply. Every call must have completed by now."""
         if not self._output:
-            return [assistant_text(self.text)] if self._text else []
+            return [assistant_text(self.shown)] if self.shown else []
         if not (self._text or self.calls):  # reasoning cannot stand alone in a history
             return [item for item in self._output if item["type"] == "compaction"]
         outcomes = [(asked.provider_id, asked.call.outcome) for asked in self.calls]
@@ -127,7 +141,7 @@ def _failure_of(response: Response) -> Failure | None:
     if response.status in ("incomplete", "failed"):
         details = response.incomplete_details
         return errors.unfinished((details and details.reason) or response.status)
-    for output in response.output:
+    for output in response.output or ():
         for part in output.content if output.type == "message" else ():
             if part.type == "refusal":
                 return Failure(ErrorCode.CONTENT_BLOCKED, part.refusal, rejected=True)

@@ -52,7 +52,11 @@ def model_arguments(setup: Setup, *, tracing: bool) -> dict[str, Any]:
             FunctionTool(
                 tool.name,
                 tool.description,
-                json.loads(tool.schema),
+                {
+                    "type": "object",
+                    "properties": {},
+                    **json.loads(tool.schema),
+                },  # OpenAI needs both
                 _run_by_the_driver,
                 strict_json_schema=False,
             )

@@ -106,7 +106,7 @@ async def test_compaction(executor, model):
     (done,) = events.of(CompactionComplete)
     assert (done.token_count, done.compacted_messages[-1]["type"]) == (150, "compaction")
     assert "CompactionStarted" in events.kinds and "50000" in str(model.requests[0].body)
-    assert "compacted" in (await next_request(executor, model)).text
+    assert (await next_request(executor, model)).history[0]["type"] == "compaction"
 
 
 @responses_only
@@ -116,7 +116,7 @@ async def test_content_is_normalised_without_touching_the_hosts_data(executor, m
     messages = [
         user("q"),
         assistant("a"),
-        user([{"type": "text", "text": "t", "x": 1}, picture, linked]),
+        user([{"type": "text", "text": "t", "x": 1}, picture, {**linked, "filename": "a"}]),
     ]
     before = json.dumps(messages)
     assert (await next_request(executor, model, messages)).history == [
@@ -140,6 +140,25 @@ async def test_unstreamed_text_is_said_and_long_ids_are_not_sent_back(executor, 
     assert (await turn(executor)).response.startswith("all at once")
     text = (await next_request(executor, model)).text
     assert "all at once" in text and "i" * 65 not in text
+
+
+@responses_only
+async def test_a_call_that_the_last_event_leaves_out_still_runs(make, model):
+    last = frame({"type": "response.completed", "response": {"id": "r", "output": []}})
+    item = {"type": "function_call", "call_id": "c", "name": "add", "arguments": '{"a": 1}'}
+    done = frame({"type": "response.output_item.done", "output_index": 0, "item": item})
+    model.add([done, last, Cut(True)], "ok")
+    assert (await turn(make(tool_executor=echo), "hi", [ADD])).completion.result == {"a": 1}
+
+
+async def test_a_tool_name_that_the_api_forbids_is_refused(make):
+    assert "a.b" in (await turn(make(tool_executor=echo), "hi", [{"name": "a.b"}])).error.message
+
+
+@chat_only
+async def test_roles_alternate(executor, model):
+    request = await next_request(executor, model, [user("one"), user("two")])
+    assert request.history == [user("one\n\ntwo")]
 
 
 @chat_only
@@ -183,6 +202,7 @@ def failed(code):
         ),
         ("chat", HttpError(400, "exceed_context_size_error"), "context_length_exceeded"),
         ("chat", frame({"error": {"message": "out of memory"}}), "server_error"),
+        ("chat", HttpError(429, "insufficient_quota"), "limit_exceeded"),
         ("chat", delta(refusal="I will not"), "content_blocked"),
         ("responses", failed("context_length_exceeded"), "context_length_exceeded"),
         ("responses", failed("rate_limit_exceeded"), "rate_limit_exceeded"),

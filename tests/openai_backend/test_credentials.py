@@ -81,7 +81,7 @@ async def test_databricks_tokens_are_refreshed_and_a_failure_says_how_to_log_in(
     async def workspace(request):
         if request.method == "GET":
             return web.json_response(
-                {"authorization_endpoint": host, "token_endpoint": f"{host}/t"}
+                dict.fromkeys(["oidc_endpoint", "authorization_endpoint", "token_endpoint"], host)
             )
         if not tokens:
             return web.json_response({"error": "x", "error_description": "a secret"}, status=400)

@@ -37,6 +37,7 @@ async def test_bad_bodies(serve, model):
         (message(3), "content"),
         (message(max_output_tokens="many"), "max_output_tokens"),
         (message(reasoning="high"), "reasoning"),
+        (message([{"role": "user", "content": "a"}, text("b")]), "bare blocks"),
         (message(tools={}), "tools"),
         ({"type": "tool_result", "call_id": "c", "output": 3}, "output"),
         ({"type": "approval", "elicitation_id": "e", "action": "maybe"}, "action"),

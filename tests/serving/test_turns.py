@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.serving.client import message
-from tests.support import ADD, eventually, in_order
+from tests.support import ADD, BACKENDS, eventually, in_order
 from turnfsm.executor.testing import Call, Gate, HttpError, Pause, Spend, Stall, Thought
 
 
@@ -34,6 +34,7 @@ async def test_a_turn_and_the_turn_after_a_failure(serve, model):
     assert in_order(model.requests[-1].text, "first", "second", "third")
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
 async def test_a_client_runs_tools_and_is_not_asked_to_approve_them(serve, model):
     client = await serve(ask_approval=True)
     outputs = ['{"sum": 3}', "plain words"]
@@ -140,6 +141,7 @@ async def test_a_client_cannot_overrule_the_hosts_approver_or_policy(serve, view
     assert "did not approve" in (await client.turn(each=answering(client))).outputs[0]
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
 async def test_steering(serve, model):
     client, gate = await serve(), Gate()
     model.add(["One. ", gate], "Two.")
@@ -163,16 +165,18 @@ async def test_steering(serve, model):
 
 
 @pytest.mark.parametrize("moment", ["at once", "in a tool"])
+@pytest.mark.parametrize("backend", BACKENDS)
 async def test_an_interrupt_completes_open_calls_and_frees_the_session(serve, model, moment):
     client = await serve()
     model.add([Call("add", {"a": 1}), Call("add", {"a": 2})])
+    answers = []
 
     async def each(frame):
         if is_dispatch(frame) if moment == "in a tool" else frame["sequence_number"] == 0:
-            assert await client.post("interrupt") == 204
+            answers.append(await client.post("interrupt"))
 
     stream = await client.turn("first", tools=[ADD], each=each)
-    assert stream.end["status"] == "cancelled" and "error" not in stream.end
+    assert stream.end["status"] == "cancelled" and "error" not in stream.end and answers[0] == 204
     assert moment == "at once" or stream.outputs[0].startswith("[error] The turn was stopped")
     model.replies.clear()
     model.add("ok")

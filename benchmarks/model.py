@@ -1,0 +1,35 @@
+"""The scripted model, in a process of its own. The latest `do:` in a request says what to play."""
+
+import asyncio
+import re
+
+from turnfsm.executor.testing import Call, Pause, ScriptedModel
+
+CHUNK = "0123456789abc" * 10
+
+
+def reply(request):
+    model.requests.clear()
+    text = request.text
+    *_, last = re.finditer(r"do:(\w+)=?(\d*)", f"do:hello {text}")
+    order, count = last[1], int(last[2] or 0)
+    results = f"do:hello {text}"[last.end() :].count("fetched")
+    if order == "slow":
+        return ["Well", Pause(1), ", the rest"]
+    if order == "chunks":  # paced, or the harness would merge them
+        return [piece for _ in range(count) for piece in (CHUNK, Pause(0.001))]
+    if order == "calls" and results < count:
+        return Call("lookup", {"size": 10})
+    if order == "result" and not results:
+        return Call("lookup", {"size": count})
+    return f"{request.headers['content-length']} bytes"
+
+
+async def main():
+    async with model:
+        print(model.url, flush=True)
+        await asyncio.Event().wait()
+
+
+model = ScriptedModel(otherwise=reply)
+asyncio.run(main())
