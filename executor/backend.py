@@ -25,6 +25,10 @@ class Place:
     folder: Path  # a conversation's files go here, named as `store.conversation_files` says
     scratch: Path  # private, and removed on close
 
+    @property
+    def is_temporary(self) -> bool:
+        return self.folder.is_relative_to(self.scratch)
+
 
 class CannotResume(Exception):
     """The conversation's files are missing or corrupt, or not safe to go on from."""

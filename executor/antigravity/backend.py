@@ -9,6 +9,7 @@ from turnfsm.executor.antigravity.conversation import HarnessConversation
 from turnfsm.executor.antigravity.harness import SOCKET_ERRORS
 from turnfsm.executor.antigravity.options import Options
 from turnfsm.executor.antigravity.pool import Pool
+from turnfsm.executor.antigravity.spare import Spare
 from turnfsm.executor.backend import CannotResume, Place
 from turnfsm.executor.request import Request
 from turnfsm.executor.store import erase_conversation
@@ -25,6 +26,7 @@ class AntigravityBackend:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._pool = Pool(options.sessions_per_process, vertex=options.vertex)
+        self._spare = Spare(options, self._pool)
 
     def secrets(self) -> list[str]:
         return [key] if (key := self._options.key) else []
@@ -35,16 +37,19 @@ class AntigravityBackend:
         checks.check_endpoint(self._options, request)
 
     async def open(self, setup: Setup, place: Place, resume: str | None) -> HarnessConversation:
+        conversation = None if resume else self._spare.take(setup, place)
         # A dying process drops its sockets before we learn of its death, so try a second one.
-        conversation = await self._try(setup, place, resume) or await self._try(
-            setup, place, resume
-        )
+        for _ in range(2):
+            conversation = conversation or await self._try(setup, place, resume)
         if conversation is None:
             raise Failure(ErrorCode.CONNECTION_ERROR, "The harness died while opening a session.")
+        if not resume:
+            self._spare.prepare(setup, conversation.harness)
         return conversation
 
     async def close(self) -> None:
         await self._pool.close()
+        await self._spare.close()
 
     async def _try(
         self, setup: Setup, place: Place, resume: str | None

@@ -47,7 +47,7 @@ class HarnessConversation:
     def __init__(self, conversation_id: str, harness: Harness, pool: Pool, options: Options):
         self.id = conversation_id
         self.prompts_held = 0
-        self._harness = harness
+        self.harness = harness
         self._pool = pool
         self._options = options
         self._socket: ClientConnection | None = None
@@ -57,8 +57,8 @@ class HarnessConversation:
 
     async def start(self, opening: bytes) -> None:
         # A harness that closes a conversation properly leaves no write-ahead log.
-        crashed = (self._harness.place.folder / f"{self.id}.db-wal").exists()
-        self._socket = await self._harness.connect()
+        crashed = (self.harness.place.folder / f"{self.id}.db-wal").exists()
+        self._socket = await self.harness.connect()
         await self._socket.send(opening, text=True)
         frame = await self._socket.recv(decode=False)
         self.prompts_held, self._spent, has_open_builtin = sdk.parse_opened(frame)
@@ -66,7 +66,7 @@ class HarnessConversation:
             raise CannotResume
 
     def is_alive(self) -> bool:
-        return self._harness.alive and bool(self._socket and self._socket.state is State.OPEN)
+        return self.harness.alive and bool(self._socket and self._socket.state is State.OPEN)
 
     async def run(self, prompt: Prompt, driver: Driver) -> None:
         assert self._socket
@@ -118,7 +118,7 @@ class HarnessConversation:
         mapper, self._mapper = self._mapper, None
         if self._socket is None:
             return
-        with self._harness.hurried():
+        with self.harness.hurried():
             if mapper:
                 with contextlib.suppress(*SOCKET_ERRORS):
                     await self._drain(self._socket, mapper)
@@ -131,7 +131,7 @@ class HarnessConversation:
         try:
             await self.halt()
         finally:
-            await self._pool.release(self._harness, linger=linger)
+            await self._pool.release(self.harness, linger=linger)
 
     async def _drain(self, socket: ClientConnection, mapper: StepMapper) -> None:
         """Halts the harness, and reads on to learn what the turn has cost."""
@@ -220,7 +220,7 @@ class HarnessConversation:
         if call.server or call.name not in BUILTINS:
             return None
         assert options.workspace
-        stores = [self._harness.place.scratch, *map(Path, filter(None, [options.state_dir]))]
+        stores = [self.harness.place.scratch, *map(Path, filter(None, [options.state_dir]))]
         reason = trespass(call.name, call.args, options.workspace, stores)
         return blocked(reason) if reason else None
 

@@ -17,16 +17,18 @@ class Pool:
         self._lingering: dict[Harness, asyncio.TimerHandle] = {}
         self._exits = Tasks()
 
-    async def lease(self, place: Place) -> Harness:
-        with_room = (
-            harness
-            for harness, load in self._loads.items()
-            if harness.alive and harness.place == place and load < self._capacity
-        )
-        harness = next(with_room, None) or Harness(place, vertex=self._vertex)
+    def has_room(self, harness: Harness) -> bool:
+        return harness.alive and self._loads.get(harness, self._capacity) < self._capacity
+
+    def occupy(self, harness: Harness) -> None:
         self._loads[harness] = self._loads.get(harness, 0) + 1
         if timer := self._lingering.pop(harness, None):
             timer.cancel()
+
+    async def lease(self, place: Place) -> Harness:
+        harness = next((h for h in self._loads if h.place == place and self.has_room(h)), None)
+        harness = harness or Harness(place, vertex=self._vertex)
+        self.occupy(harness)
         try:
             if failure := await asyncio.shield(harness.started):
                 raise failure

@@ -31,6 +31,25 @@ async def test_sessions_share_processes(make, model, options, sessions, processe
     assert len(harnesses()) == processes
 
 
+async def test_the_spare_conversation_serves_only_a_session_that_it_fits(executor, model, temp):
+    def databases():
+        return set(temp.glob("*/state/conversations/*.db"))
+
+    await next_request(executor, model, "first", system_prompt="old rules")
+    await eventually(lambda: len(databases()) == 2)
+    with_spare = databases()
+    await eventually(lambda: executor._backend._spare._ready)
+    request = await next_request(executor, model, system_prompt="old rules", session_id="same")
+    assert "first" not in request.text
+    await eventually(lambda: len(databases()) == 3 and with_spare < databases())
+    await eventually(lambda: executor._backend._spare._ready)
+    (unfit,) = databases() - with_spare
+    request = await next_request(executor, model, system_prompt="new rules", session_id="other")
+    assert "new rules" in str(request.body) and "old rules" not in str(request.body)
+    await eventually(lambda: not unfit.exists())
+    assert len(harnesses()) == 1
+
+
 async def test_an_empty_process_exits(make, model):
     executor = make(limits=Limits(idle_time=0.05))
     await next_request(executor, model, "first")

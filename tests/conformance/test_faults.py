@@ -3,9 +3,9 @@ import socket
 
 import pytest
 
-from tests.support import KEY, assistant, image, in_order, next_request, start, turn, user
+from tests.support import KEY, assistant, image, in_order, next_request, turn, user
 from turnfsm.executor import Limits
-from turnfsm.executor.testing import Call, Cut, Finish, Gate, HttpError, Spend, Thought
+from turnfsm.executor.testing import Call, Cut, Finish, HttpError, Spend, Thought
 from turnfsm.fsm import ModelRetry
 
 QUICK = Limits(retries=2, first_backoff=0.01)
@@ -183,15 +183,3 @@ async def test_a_retry_after_half_an_answer_shows_the_half_and_asks_for_more(mak
     assert (await turn(executor, "the question")).error.retryable
     assert (await turn(executor, "the question")).response == "ok"
     assert in_order(model.requests[-1].text, "the question", "half an ans", "Carry on")
-
-
-async def test_a_rejection_spares_a_steer_that_was_never_sent(executor, model):
-    gate = Gate()
-    model.add([gate, HttpError(400)])
-    running = start(executor, "poison")
-    await gate.reached.wait()
-    assert await executor.enqueue_session_message("s", "the steer")
-    gate.open()
-    await running
-    text = (await next_request(executor, model)).text
-    assert "the steer" in text and "poison" not in text

@@ -5,9 +5,19 @@ import sys
 
 import pytest
 
-from tests.support import ADD, assistant, image, in_order, interrupt_on, next_request, turn, user
+from tests.support import (
+    ADD,
+    assistant,
+    image,
+    in_order,
+    interrupt_on,
+    next_request,
+    start,
+    turn,
+    user,
+)
 from turnfsm.executor import ExecutorConfig, Limits
-from turnfsm.executor.testing import Call, Compaction, Cut, HttpError, Raw, Spend
+from turnfsm.executor.testing import Call, Compaction, Cut, Gate, HttpError, Raw, Spend
 from turnfsm.fsm import CompactionComplete, ToolCallComplete, ToolCallRequest
 
 responses_only = pytest.mark.parametrize("backend", ["responses"])
@@ -215,6 +225,18 @@ async def test_error_codes(make, model, fault, code):
     model.add(fault)
     assert (await turn(executor)).error.code == code
     await next_request(executor, model)
+
+
+async def test_a_rejection_spares_a_steer_that_was_never_sent(executor, model):
+    gate = Gate()
+    model.add([gate, HttpError(400)])
+    running = start(executor, "poison")
+    await gate.reached.wait()
+    assert await executor.enqueue_session_message("s", "the steer")
+    gate.open()
+    await running
+    text = (await next_request(executor, model)).text
+    assert "the steer" in text and "poison" not in text
 
 
 TRACED_HOST = """

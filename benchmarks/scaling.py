@@ -1,0 +1,97 @@
+"""Our own cost: a step through the machines, ten times the usual sizes, and 1,000 sessions."""
+
+import asyncio
+import os
+import time
+import tracemalloc
+
+from common import figure, lookup, mebibytes, scripted_world, spread, stalls, timed
+from google.antigravity import types
+
+from turnfsm.executor.antigravity import AntigravityExecutor
+from turnfsm.fsm import TurnComplete
+from turnfsm.fsm.table import Wiring
+from turnfsm.fsm.turn import Turn
+from turnfsm.mapping.antigravity.mapper import StepMapper
+
+
+def microseconds_a_step(steps=20_000):
+    turn = Turn(Wiring(lambda event: None, lambda move: None))
+    turn.fire("send")
+    mapper = StepMapper(turn, "model", (), types.UsageMetadata())
+    mapper.feed(types.Step(source=types.StepSource.USER))
+    step = types.Step(step_index=1, source=types.StepSource.MODEL, content_delta="x" * 130)
+    began = time.perf_counter()
+    for _ in range(steps):
+        mapper.feed(step)
+    assert turn.answered(None)
+    return (time.perf_counter() - began) / steps * 1e6
+
+
+async def say(executor, messages, key):
+    async for event in executor.run_turn(messages, [lookup], session_id=key):
+        last = event
+    assert isinstance(last, TurnComplete), last
+
+
+async def many_turns(executor, key, count):
+    for _ in range(count):
+        await say(executor, "hi", key)
+
+
+def transcript(length):
+    roles = ("user", "assistant")
+    return [{"role": roles[n % 2], "content": f"{n} " * 100} for n in range(length + 1)]
+
+
+SIZES = {
+    "Chunks in a reply": (300, lambda e, key, n: say(e, f"do:chunks={n}", key)),
+    "Turns in a session": (20, many_turns),
+    "Calls in a turn": (15, lambda e, key, n: say(e, f"do:calls={n}", key)),
+    "Messages in a seed": (200, lambda e, key, n: say(e, transcript(n), key)),
+    "Characters in a result": (500_000, lambda e, key, n: say(e, f"do:result={n}", key)),
+}
+
+
+async def ten_times():
+    print("| Size | Usual | Python CPU, ms | At ten times | Peak allocation, MiB | At ten times |")
+    print("|---" * 6 + "|")
+    async with AntigravityExecutor() as executor:
+        await say(executor, "do:calls=1", "warm")
+        for name, (usual, work) in SIZES.items():
+            times, peaks = [], []
+            for size in (usual, 10 * usual):
+                times.append(await timed(work(executor, f"{name}{size}", size), time.process_time))
+                tracemalloc.start()
+                await work(executor, f"{name}{size} traced", size)
+                peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+                tracemalloc.stop()
+            print(f"| {name} | {usual:,} | {' | '.join(map(figure, times + peaks))} |")
+
+
+async def thousand_sessions():
+    async with AntigravityExecutor() as executor:
+        peak = 0
+
+        async def everyone():
+            nonlocal peak
+            for first in range(0, 1000, 50):
+                await asyncio.gather(
+                    *(say(executor, "hi", str(n)) for n in range(first, first + 50))
+                )
+                peak = max(peak, await asyncio.to_thread(mebibytes))
+
+        with stalls() as late:
+            seconds = [await timed(everyone()) / 1000 for _ in range(2)]
+    print(
+        f"1,000 sessions, 50 at a time: first turns {figure(seconds[0])} s, second turns "
+        f"{figure(seconds[1])} s, at most {figure(peak)} MiB, worst stall {figure(max(late))} ms"
+    )
+
+
+print(f"Mapper and machines: {spread([microseconds_a_step() for _ in range(5)])} µs a step")
+with scripted_world() as environment:
+    os.environ.clear()
+    os.environ.update(environment)
+    asyncio.run(ten_times())
+    asyncio.run(thousand_sessions())

@@ -1,0 +1,76 @@
+"""One conversation opened ahead, on the guess that the next session is set up like the last."""
+
+import asyncio
+import contextlib
+import uuid
+
+from turnfsm.executor.antigravity.conversation import HarnessConversation
+from turnfsm.executor.antigravity.harness import SOCKET_ERRORS, Harness
+from turnfsm.executor.antigravity.options import Options
+from turnfsm.executor.antigravity.pool import Pool
+from turnfsm.executor.backend import Place
+from turnfsm.executor.store import erase_conversation
+from turnfsm.executor.tasks import Tasks
+from turnfsm.mapping.settings import Setup
+
+_DELAY = 0.05  # seconds, so as not to compete with the turn that is just beginning
+
+
+class Spare:
+    """It holds no lease until it is taken, so it neither starts a process nor keeps one alive."""
+
+    def __init__(self, options: Options, pool: Pool) -> None:
+        self._options = options
+        self._pool = pool
+        self._tasks = Tasks()
+        self._timer: asyncio.TimerHandle | None = None
+        self._ready: tuple[Setup, HarnessConversation] | None = None
+
+    def prepare(self, setup: Setup, harness: Harness) -> None:
+        # Never in `state_dir`, where a host that is killed would leave it behind.
+        if harness.place.is_temporary:
+            self._cancel_timer()
+            self._timer = asyncio.get_running_loop().call_later(
+                _DELAY, lambda: self._tasks.start(self._open(setup, harness))
+            )
+
+    def take(self, setup: Setup, place: Place) -> HarnessConversation | None:
+        if self._ready is None or self._ready[1].harness.place != place:
+            return None
+        (prepared_for, conversation), self._ready = self._ready, None
+        usable = conversation.is_alive() and self._pool.has_room(conversation.harness)
+        if usable and prepared_for == setup:
+            self._pool.occupy(conversation.harness)
+            return conversation
+        self._tasks.start(_discard(conversation))
+        return None
+
+    async def close(self) -> None:
+        self._cancel_timer()
+        await self._tasks.wait()
+        if self._ready:
+            await _discard(self._ready[1])
+
+    async def _open(self, setup: Setup, harness: Harness) -> None:
+        if self._ready or not self._pool.has_room(harness):
+            return
+        spare = HarnessConversation(uuid.uuid4().hex, harness, self._pool, self._options)
+        with contextlib.suppress(*SOCKET_ERRORS):
+            await spare.start(
+                self._options.opening(setup, harness.place.folder, spare.id, resume=False)
+            )
+            if self._ready is None:
+                self._ready = (setup, spare)
+                return
+        await _discard(spare)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+async def _discard(conversation: HarnessConversation) -> None:
+    await conversation.halt()
+    with contextlib.suppress(OSError):
+        folder = conversation.harness.place.folder
+        await asyncio.to_thread(erase_conversation, folder, conversation.id)
