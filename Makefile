@@ -9,7 +9,7 @@ OMNIGENT := .venv-omnigent
 PEERS := .venv-peers
 PLUGIN := examples/omnigent_plugin
 
-.PHONY: install demo test test-omnigent lint diagrams chaos verify traces mutation bench
+.PHONY: install demo test test-omnigent test-wheel lint diagrams chaos verify traces mutation bench
 
 install: $(INSTALLED)
 
@@ -26,7 +26,7 @@ test: install
 	$(BIN)/pytest -q -n 2
 
 $(OMNIGENT)/installed-$(FILES): pyproject.toml $(shell find $(PLUGIN)/src -name '*.py') $(PLUGIN)/pyproject.toml
-	test -d $(OMNIGENT) || "$$(tests/omnigent/find-python $(PYTHON))" -m venv $(OMNIGENT)
+	test -d $(OMNIGENT) || "$$(tests/find-python 12 $(PYTHON))" -m venv $(OMNIGENT)
 	$(OMNIGENT)/bin/pip install --quiet --editable '.[test,omnigent]' --config-settings editable_mode=strict
 	$(OMNIGENT)/bin/pip install --quiet --no-deps ./$(PLUGIN)
 	rm -rf $(OMNIGENT)/installed-* $(PLUGIN)/build
@@ -35,6 +35,10 @@ $(OMNIGENT)/installed-$(FILES): pyproject.toml $(shell find $(PLUGIN)/src -name 
 test-omnigent: $(OMNIGENT)/installed-$(FILES)
 	$(OMNIGENT)/bin/mypy --config-file tests/omnigent/mypy.ini
 	$(OMNIGENT)/bin/pytest -q -n 2 tests/omnigent
+
+test-wheel:
+	tests/wheel/run wheel "$$(tests/find-python 11 $(PYTHON))" ag-ui http openai databricks
+	tests/wheel/run git "$$(tests/find-python 13 $(PYTHON))" ag-ui http openai databricks
 
 lint: install
 	$(BIN)/ruff check .
@@ -58,7 +62,7 @@ mutation: install
 	$(BIN)/python -m tests.mutation
 
 $(PEERS)/installed-$(FILES): pyproject.toml benchmarks/requirements.txt
-	test -d $(PEERS) || "$$(tests/omnigent/find-python $(PYTHON))" -m venv $(PEERS)
+	test -d $(PEERS) || "$$(tests/find-python 12 $(PYTHON))" -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --editable . --config-settings editable_mode=strict \
 		--requirement benchmarks/requirements.txt
 	rm -f $(PEERS)/installed-*

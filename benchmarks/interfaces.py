@@ -100,7 +100,7 @@ async def one_round(interface):
 
 def start_up(*command):
     began = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, check=True, capture_output=True)
     return (time.perf_counter() - began) * 1000
 
 

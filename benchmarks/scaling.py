@@ -5,6 +5,7 @@ import os
 import time
 import tracemalloc
 
+import psutil
 from common import figure, lookup, mebibytes, scripted_world, spread, stalls, timed
 from google.antigravity import types
 
@@ -69,6 +70,30 @@ async def ten_times():
             print(f"| {name} | {usual:,} | {' | '.join(map(figure, times + peaks))} |")
 
 
+async def warm_turn_profile(turns=200):
+    def harness_cpu():
+        return sum(
+            sum(child.cpu_times()[:2])
+            for child in psutil.Process().children()
+            if child.name() == "localharness"
+        )
+
+    async with AntigravityExecutor() as executor:
+
+        async def converse(count):
+            for number in range(count):
+                await say(executor, "hi", str(number % 20))
+
+        await converse(20)
+        clocks = (time.perf_counter, time.process_time, harness_cpu)
+        before = [clock() for clock in clocks]
+        await converse(turns)
+        wall, ours, its = (
+            figure((c() - b) * 1000 / turns) for c, b in zip(clocks, before, strict=True)
+        )
+    print(f"A warm turn: {wall} ms, with {ours} ms of Python CPU and {its} ms of harness CPU")
+
+
 async def thousand_sessions():
     async with AntigravityExecutor() as executor:
         peak = 0
@@ -93,5 +118,6 @@ print(f"Mapper and machines: {spread([microseconds_a_step() for _ in range(5)])}
 with scripted_world() as environment:
     os.environ.clear()
     os.environ.update(environment)
+    asyncio.run(warm_turn_profile())
     asyncio.run(ten_times())
     asyncio.run(thousand_sessions())

@@ -1,7 +1,21 @@
 """Everything that waits. Importing this package loads no SDK."""
 
-from turnfsm.executor.base import Executor
+from typing import TYPE_CHECKING
+
 from turnfsm.executor.callbacks import CurrentCall, PolicyRequest, current_call
 from turnfsm.executor.config import ExecutorConfig, Limits
+
+if TYPE_CHECKING:
+    from turnfsm.executor.base import Executor
+else:
+
+    def __getattr__(name: str) -> object:
+        """`Executor` brings in pydantic and jsonschema, which `turnfsm --help` can do without."""
+        if name != "Executor":
+            raise AttributeError(name)
+        from turnfsm.executor.base import Executor
+
+        return Executor
+
 
 __all__ = ["CurrentCall", "Executor", "ExecutorConfig", "Limits", "PolicyRequest", "current_call"]

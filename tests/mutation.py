@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 TARGET = 0.95
 SETTINGS = {
     "source_paths": ["turnfsm"],
-    "only_mutate": ["turnfsm/fsm/*", "turnfsm/mapping/antigravity/mapper.py"],
+    "only_mutate": ["turnfsm/fsm/*", "*/antigravity/mapper.py", "*/antigravity/pairing.py"],
     # Its output is compared with committed files, which would kill mutants for free.
     "do_not_mutate": ["turnfsm/fsm/diagram.py"],
     "pytest_add_cli_args_test_selection": [

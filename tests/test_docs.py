@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -41,23 +42,51 @@ async def test_a_program_runs(code, model, tmp_path):
 
 
 async def check_program(code, model, tmp_path):
-    model.otherwise = obliging
     (tmp_path / "host.py").write_text(code)
+    output = await run([sys.executable, "host.py"], model, tmp_path)
+    assert "It is 5." in output and "ExecutorError" not in output and "Status.ERROR" not in output
+
+
+async def run(command, model, folder, logs=False):
+    model.otherwise = obliging
     services = {"GOOGLE_GEMINI_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}
+    keys = {"GEMINI_API_KEY": "docs", "OPENAI_API_KEY": "docs"}
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     program = await asyncio.create_subprocess_exec(
-        *(sys.executable, "host.py"),
-        cwd=tmp_path,
-        env={**os.environ, **services, "GEMINI_API_KEY": "docs", "OPENAI_API_KEY": "docs"},
+        *command,
+        cwd=folder,
+        env={**os.environ, **services, **keys, "PATH": path, "XDG_CONFIG_HOME": str(folder)},
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
     )
     output, errors = (stream.decode() for stream in await program.communicate())
-    assert (program.returncode, errors) == (0, "")
-    assert "It is 5." in output and "ExecutorError" not in output and "Status.ERROR" not in output
+    assert program.returncode == 0 and (logs or not errors), errors
+    return output
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+SCRIPTS = {
+    f"{page.name}:{number}": script
+    for page in sorted(PAGES)
+    for number, script in enumerate(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    if not script.startswith(("make ", "pip install "))  # .ci/run does these itself
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+async def test_a_shell_snippet_runs(script, model, tmp_path, unused_tcp_port):
+    if "curl" in script and not shutil.which("curl"):
+        pytest.skip("needs curl")
+    script = script.replace("http://localhost:11434", model.url)
+    script = script.replace("8000", str(unused_tcp_port))
+    # Each chat reads one prompt from its standard input.
+    script = re.sub("^turnfsm chat", "echo hi | turnfsm chat", script, flags=re.MULTILINE)
+    shell = ["bash", "-ec", f"{script}wait || true"]
+    output = await run(shell, model, tmp_path, logs=True)
+    assert output.count("It is 5.") >= max(script.count("turnfsm chat"), 1)

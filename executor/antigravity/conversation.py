@@ -2,44 +2,32 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable
 
 from google.antigravity.types import Step, UsageMetadata
 from websockets.asyncio.client import ClientConnection
 from websockets.protocol import State
 
+from turnfsm.executor.antigravity.answers import Answers
 from turnfsm.executor.antigravity.harness import SOCKET_ERRORS, Harness
 from turnfsm.executor.antigravity.options import Options, model_of
 from turnfsm.executor.antigravity.pool import Pool
-from turnfsm.executor.antigravity.workspace import kill_commands, trespass
+from turnfsm.executor.antigravity.workspace import kill_commands
 from turnfsm.executor.backend import CannotResume
 from turnfsm.executor.driver import Driver
-from turnfsm.fsm.events import ErrorCode, ToolCallStatus
-from turnfsm.fsm.tool_call import Outcome, ToolCall
+from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
-from turnfsm.mapping.antigravity.builtins import BUILTINS, foreground_time
 from turnfsm.mapping.antigravity.mapper import (
-    Acknowledge,
-    Admit,
-    Allow,
-    Decline,
     Rest,
-    Run,
     StepMapper,
 )
 from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, render
 from turnfsm.mapping.antigravity.signals import Idle
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Prompt
-from turnfsm.mapping.results import blocked, failed, for_model
 
-# A hook can overtake the text before its call, and nothing signals that the text is all in.
-_STEPS_CATCH_UP = 0.02
-_RESULT_TAKEN_IN = 0.5
-_SIGNAL_OVERDUE = 1.0
+_RESULT_TAKEN_IN = 0.5  # seconds
 _HALT_AGAIN = 0.1  # a halt that overtakes its prompt is lost
 
 
@@ -52,7 +40,7 @@ class HarnessConversation:
         self._options = options
         self._socket: ClientConnection | None = None
         self._spent = UsageMetadata()
-        self._unanswered: list[Run] = []
+        self._answers: Answers | None = None
         self._mapper: StepMapper | None = None  # of the turn that the harness is working on
 
     async def start(self, opening: bytes) -> None:
@@ -74,6 +62,8 @@ class HarnessConversation:
         harness_tools = self._options.harness_tools(setup)
         frame = self._frame(prompt)
         mapper = self._mapper = StepMapper(driver.turn, model_of(setup), harness_tools, self._spent)
+        scratch = self.harness.place.scratch
+        answers = self._answers = Answers(driver, mapper, self._send, self._options, scratch)
         self.prompts_held += 1
         await self._send(frame)
         while True:
@@ -83,24 +73,13 @@ class HarnessConversation:
                 message = "The harness process died, or froze and was killed. The history is kept."
                 raise Failure(ErrorCode.CONNECTION_ERROR, message) from None
             match signal and mapper.feed(signal):
-                case None:
-                    pass
-                case Allow(request_id):
-                    await self._send(sdk.verdict(request_id))
-                case Acknowledge(request_id):
-                    await self._send(sdk.acknowledgement(request_id))
-                case Run() as duty:
-                    self._unanswered.append(duty)
-                    driver.spawn(self._run_tool(duty, driver))
-                case Decline(dispatch_id):
-                    await self._send(sdk.tool_error(dispatch_id, "The call was cancelled."))
-                case Admit() as duty:
-                    driver.spawn(self._admit(duty, mapper, driver))
                 case Rest(failure):
-                    self._mapper, self._spent = None, mapper.spent
+                    self._mapper, self._answers, self._spent = None, None, mapper.spent
                     if failure:
                         raise failure
                     return
+                case duty if duty:
+                    await answers.take_on(duty)
 
     async def steer(self, message: Message) -> bool:
         if self._mapper is None:
@@ -123,7 +102,7 @@ class HarnessConversation:
                 with contextlib.suppress(*SOCKET_ERRORS):
                     await self._drain(self._socket, mapper)
             await self._hang_up(self._socket)
-        self._socket = None
+        self._socket = self._answers = None
         if "run_command" in self._options.builtin_tools or self._options.mcp_servers:
             await asyncio.to_thread(kill_commands, self.id)
 
@@ -147,9 +126,8 @@ class HarnessConversation:
                             mapper.feed(signal)
             return False
 
-        # A tool that has done its work must not stand in the history as cancelled.
-        for duty in [duty for duty in self._unanswered if duty.call.via == "hook"]:
-            await self._answer(duty)
+        if self._answers:
+            await self._answers.send_finished()
         idle = await read_until_idle(_RESULT_TAKEN_IN, mapper.has_result_in_flight)
         while not idle:
             await self._send(sdk.HALT)
@@ -174,58 +152,3 @@ class HarnessConversation:
         with contextlib.suppress(*SOCKET_ERRORS):  # the reader will report it
             if self._socket:
                 await self._socket.send(frame, text=True)
-
-    async def _run_tool(self, duty: Run, driver: Driver) -> None:
-        await self._wait_for(duty.after, driver)
-        await driver.calls.run(duty.call)
-        if driver.turn.state == "streaming":
-            await self._answer(duty)
-
-    async def _answer(self, duty: Run) -> None:
-        self._unanswered.remove(duty)
-        outcome = duty.call.outcome
-        assert outcome
-        answer = sdk.tool_result if outcome.status is ToolCallStatus.SUCCESS else sdk.tool_error
-        await self._send(answer(duty.dispatch_id, for_model(outcome)))
-
-    async def _admit(self, duty: Admit, mapper: StepMapper, driver: Driver) -> None:
-        await asyncio.sleep(_STEPS_CATCH_UP)
-        await driver.until(lambda: driver.turn.state != "sending")
-        # The harness asks ahead, but the call before may change what a path leads to.
-        await self._wait_for(mapper.last_of_reply, driver)
-        if call := mapper.announce(duty):
-            refusal = await driver.calls.admit(call, partial(self._guard, call, duty))
-            if driver.turn.state == "streaming":
-                reason = for_model(refusal) if refusal else None
-                await self._send(sdk.verdict(duty.hook.request_id, reason))
-
-    async def _wait_for(self, call: ToolCall | None, driver: Driver) -> None:
-        """Keeps a reply's calls in order, which the harness only mostly does."""
-        if call is None or call.state == "completed":
-            return
-        if call.state in ("requested", "taken"):
-            await driver.until(lambda: call.state != "requested")
-            await _within(_SIGNAL_OVERDUE, driver.until(lambda: call.state != "taken"))
-        if call.state == "taken" and all(duty.call is not call for duty in self._unanswered):
-            return  # the harness has not dispatched it, and may be waiting for this one
-        await driver.until(lambda: call.state not in ("taken", "approving"))
-        await _within(foreground_time(call), driver.until(lambda: call.state != "running"))
-        if call.state != "running":
-            await _within(_SIGNAL_OVERDUE, driver.until(lambda: call.state == "completed"))
-
-    def _guard(self, call: ToolCall, duty: Admit) -> Outcome | None:
-        options = self._options
-        if duty.repeats_id:
-            return failed("The model used this call's id twice in a reply. The harness drops it.")
-        if call.server or call.name not in BUILTINS:
-            return None
-        assert options.workspace
-        stores = [self.harness.place.scratch, *map(Path, filter(None, [options.state_dir]))]
-        reason = trespass(call.name, call.args, options.workspace, stores)
-        return blocked(reason) if reason else None
-
-
-async def _within(seconds: float | None, wait: Awaitable[None]) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await wait

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnfsm.executor.base import Executor
+if TYPE_CHECKING:
+    from turnfsm.executor.base import Executor
 
 _OPTIONS = [
     click.option("--backend", type=click.Choice(["antigravity", "openai"]), default="antigravity"),
@@ -34,7 +35,7 @@ def needs_extra(name: str) -> Iterator[None]:
         raise click.ClickException(f"This needs the {name!r} extra. {advice}") from None
 
 
-def build_executor(backend: str, **options: Any) -> Executor:
+def build_executor(backend: str, **options: Any) -> "Executor":
     given = {name: value for name, value in options.items() if value}
     if backend == "antigravity":
         from turnfsm.executor.antigravity import AntigravityExecutor

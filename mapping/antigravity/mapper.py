@@ -1,18 +1,10 @@
-"""The step-mapper: one turn's steps and hooks in, triggers out.
-
-Steps arrive in order, each many times. Hooks and dispatches travel apart from them, and can be
-early or late. They are joined like this:
-
-- A host tool is announced by its step, and runs once its dispatch is in as well. They share an id.
-- A tool that the harness runs has no step until its pre-tool hook is answered, so the hook
-  announces it. Later hooks share its position; its step shares nothing, and is found by order.
-"""
+"""The step-mapper: one turn's steps and hooks in, triggers out."""
 
 import re
-from collections import deque
 from collections.abc import Collection
 
 from attrs import frozen
+from google.antigravity import types
 from google.antigravity.types import (
     Step,
     StepSource,
@@ -22,10 +14,10 @@ from google.antigravity.types import (
     UsageMetadata,
 )
 
-from turnfsm.fsm.events import ToolCallStatus
-from turnfsm.fsm.tool_call import Outcome, ToolCall
+from turnfsm.fsm.tool_call import ToolCall
 from turnfsm.fsm.turn import Failure, Turn
 from turnfsm.mapping.antigravity import builtins, errors
+from turnfsm.mapping.antigravity.pairing import Decline, HarnessCalls, HostCalls, Run
 from turnfsm.mapping.antigravity.sdk import HOST_TOOL
 from turnfsm.mapping.antigravity.signals import (
     CompactionHook,
@@ -36,7 +28,6 @@ from turnfsm.mapping.antigravity.signals import (
     PreHook,
     Signal,
 )
-from turnfsm.mapping.results import failed
 from turnfsm.mapping.usage import Tokens, add_call
 
 OUTPUT_RETRIES = 4  # of a reply that was truncated, blocked or malformed
@@ -66,20 +57,6 @@ class Admit:
 
 
 @frozen
-class Run:
-    call: ToolCall
-    dispatch_id: str
-    after: ToolCall | None  # the call before it in the reply, which it can overtake
-
-
-@frozen
-class Decline:
-    """A call left queued by a crash. It belongs to a turn that has ended, and must not run."""
-
-    dispatch_id: str
-
-
-@frozen
 class Rest:
     """The harness has come to rest."""
 
@@ -102,13 +79,8 @@ class StepMapper:
         self._first_step: int | None = None  # the prompt's echo; earlier steps are not this turn's
         self._newest_step = -1
         self._text_steps: set[int] = set()
-        self._call_steps: dict[int, ToolCall] = {}
-        self._host_steps: dict[int, ToolCall] = {}
-        self._awaiting_step: deque[ToolCall] = deque()
-        self._awaiting_dispatch: dict[str, Run] = {}
-        self._early_dispatches: set[str] = set()
-        self._leftovers: set[str] = set()
-        self._by_position: dict[int, ToolCall] = {}
+        self._host_calls = HostCalls()
+        self._harness_calls = HarnessCalls()
         self._last_position = -2
         self._ids_of_reply: set[str | None] = set()
         self._compactions = 0  # begun, and awaiting their summaries
@@ -127,9 +99,9 @@ class StepMapper:
             case PreHook():
                 return self._on_pre_hook(signal)
             case Dispatch():
-                return self._on_dispatch(signal.call.id or "")
+                return self._host_calls.on_dispatch(signal.call.id or "")
             case OutcomeHook():
-                self._on_outcome_hook(signal)
+                self._harness_calls.on_outcome_hook(signal)
                 return Acknowledge(signal.request_id)
             case CompactionHook():
                 self._summaries.append(signal.summary)
@@ -146,13 +118,12 @@ class StepMapper:
         call = self._turn.call(request.name, request.args, request.server_name)
         if call and not admit.repeats_id:  # the harness drops such a call, and shows no step
             self.last_of_reply = call
-            self._awaiting_step.append(call)
-            self._by_position[admit.hook.position] = call
+            self._harness_calls.on_announced(admit.hook.position, call)
         return call
 
     def has_result_in_flight(self) -> bool:
         """Whether the harness has yet to show that it took in a host tool's result."""
-        return any(call.via == "hook" for call in self._host_steps.values())
+        return self._host_calls.has_result_in_flight()
 
     def _on_step(self, step: Step) -> Run | Decline | None:
         index = step.step_index
@@ -160,31 +131,18 @@ class StepMapper:
             self._stream(step)
             return None
         is_new = self._is_new(step)
-        if not is_new and builtins.is_refusal(step):
-            return None  # the refusal of a repeated id bears the first call's index
+        if builtins.is_refusal(step):
+            return None  # ours, so its call is complete. It may even bear another call's index
         run = self._on_new_step(step) if is_new else None
         if self._first_step is None or index < self._first_step:
-            return self._on_leftover(step)
+            request = _host_request(step)
+            return self._host_calls.on_leftover_step(request.id or "") if request else None
         if step.status in _TERMINAL:
-            self._on_terminal_step(step)
+            self._harness_calls.on_last_step(step)
+            self._host_calls.on_last_step(step)
         if step.type is StepType.FINISH:
             self._turn.structured_output = step.structured_output
         return run
-
-    def _on_terminal_step(self, step: Step) -> None:
-        if call := self._call_steps.pop(step.step_index, None):
-            call.fire("step", builtins.outcome_of_step(step))
-        elif call := self._host_steps.pop(step.step_index, None):
-            # Normally we have answered by now. If not, the harness has stopped waiting.
-            call.fire("step", failed(step.error or "The harness gave up on the call."))
-            call.fire("settle")
-
-    def _on_leftover(self, step: Step) -> Run | Decline | None:
-        if not (step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL):
-            return None
-        dispatch_id = step.tool_calls[0].id or ""
-        self._leftovers.add(dispatch_id)
-        return self._replay_dispatch(dispatch_id)
 
     def _is_new(self, step: Step) -> bool:
         if self._first_step is None and step.source is StepSource.USER:
@@ -205,33 +163,15 @@ class StepMapper:
             self._end_compaction()
         elif step.source is not StepSource.MODEL or step.type is StepType.FINISH:
             pass
-        elif step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL:
-            return self._on_host_call(step)
+        elif request := _host_request(step):
+            return self._on_host_call(step.step_index, request)
         elif step.target is StepTarget.ENVIRONMENT or step.status is StepStatus.ERROR:
-            self._pair(step)
+            self._harness_calls.on_first_step(step)
         else:
-            # The harness waits for its tools and hooks before it asks the model again.
-            self._pass_over_stepless_calls()
-            self._settle()
+            self._harness_calls.on_new_reply()
             self._text_steps.add(step.step_index)
             self._stream(step)
         return None
-
-    def _pair(self, step: Step) -> None:
-        if builtins.is_refusal(step):  # our own refusal, of a call that is complete already
-            return
-        self._awaiting_step = deque(c for c in self._awaiting_step if c.state != "completed")
-        if step.tool_calls:
-            self._pass_over_stepless_calls()
-        if self._awaiting_step:
-            self._call_steps[step.step_index] = self._awaiting_step.popleft()
-
-    def _pass_over_stepless_calls(self) -> None:
-        """MCP's resource tools fire no outcome hook, and need show no step unless they fail."""
-        for call in list(self._awaiting_step):
-            if call.state == "running" and builtins.is_resource_tool(call.name, call.server):
-                self._awaiting_step.remove(call)
-                call.fire("step", Outcome(ToolCallStatus.SUCCESS))
 
     def _stream(self, step: Step) -> None:
         if step.status is StepStatus.ERROR:  # its delta is the error's text
@@ -241,29 +181,11 @@ class StepMapper:
         if step.content_delta:
             self._turn.say(step.content_delta)
 
-    def _on_host_call(self, step: Step) -> Run | Decline | None:
-        request = step.tool_calls[0]
-        dispatch_id = request.id or ""
+    def _on_host_call(self, index: int, request: types.ToolCall) -> Run | Decline | None:
         if not (call := self._turn.call(request.name, request.args)):
             return None
-        self._awaiting_dispatch[dispatch_id] = Run(call, dispatch_id, self.last_of_reply)
-        self._host_steps[step.step_index] = self.last_of_reply = call
-        return self._replay_dispatch(dispatch_id)
-
-    def _replay_dispatch(self, dispatch_id: str) -> Run | Decline | None:
-        if dispatch_id not in self._early_dispatches:
-            return None
-        self._early_dispatches.remove(dispatch_id)
-        return self._on_dispatch(dispatch_id)
-
-    def _on_dispatch(self, dispatch_id: str) -> Run | Decline | None:
-        run = self._awaiting_dispatch.pop(dispatch_id, None)
-        if run and run.call.state != "completed":
-            return run
-        if dispatch_id in self._leftovers:
-            return Decline(dispatch_id)
-        self._early_dispatches.add(dispatch_id)
-        return None
+        run, self.last_of_reply = Run(call, request.id or "", self.last_of_reply), call
+        return self._host_calls.on_first_step(index, run)
 
     def _on_pre_hook(self, hook: PreHook) -> Allow | Admit:
         request = hook.call
@@ -275,10 +197,9 @@ class StepMapper:
         if hook.position > self._last_position + 1:
             self.last_of_reply = None
             self._ids_of_reply.clear()
-            self._leftovers.clear()
+            self._host_calls.on_new_reply()
             self._bad_outputs = 0
-            self._pass_over_stepless_calls()
-            self._settle()
+            self._harness_calls.on_new_reply()
             self._turn.need_model_again()
         repeats_id = request.id in self._ids_of_reply
         self._ids_of_reply.add(request.id)
@@ -286,16 +207,6 @@ class StepMapper:
         if ours and not repeats_id:
             return Allow(hook.request_id)
         return Admit(hook, repeats_id)
-
-    def _on_outcome_hook(self, hook: OutcomeHook) -> None:
-        if call := self._by_position.get(hook.position):
-            call.fire("hook", builtins.outcome_of_hook(hook.result, builtin=not call.server))
-
-    def _settle(self) -> None:
-        for position, call in list(self._by_position.items()):
-            call.fire("settle")
-            if call.state == "completed":
-                del self._by_position[position]
 
     def _end_compaction(self) -> None:
         if self._compactions and self._summaries:
@@ -316,6 +227,11 @@ class StepMapper:
         rise = Tokens(*map(int.__sub__, _tokens(total), _tokens(self.spent)))
         self.spent = total
         self._turn.usage = add_call(self._turn.usage, rise, self._model)
+
+
+def _host_request(step: Step) -> types.ToolCall | None:
+    is_host_call = step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL
+    return step.tool_calls[0] if is_host_call else None
 
 
 def _tokens(usage: UsageMetadata) -> Tokens:
