@@ -24,10 +24,12 @@ class Clock:
             late = Failure(ErrorCode.TIMEOUT, f"The turn took over {limit:g} s (Limits.turn).")
             self._timers["turn"] = self._loop.call_later(limit, self._stop, late)
 
-    def start_listening(self) -> None:
+    def start_listening(self, at_least: float = 0) -> None:
         self.sign_of_life()
+        if timer := self._timers.get("silence"):
+            timer.cancel()
         if limit := self._limits.model_silence:
-            self._check_silence(limit)
+            self._check_silence(max(limit, at_least))
 
     def sign_of_life(self) -> None:
         self._last_sign = self._loop.time()

@@ -27,6 +27,7 @@ from turnfsm.mapping.transcript import TurnNotes
 T = TypeVar("T")
 logger = logging.getLogger("turnfsm")
 
+_TIME_TO_OPEN = 60.0  # a short `model_silence` is not meant to cover starting a process
 _GRACE = 1.0  # seconds for a cancelled callback's own clean-up
 
 
@@ -110,7 +111,7 @@ class Driver:
                 await self._unless_stopped(asyncio.wait([ticket]))
             self.clock.start_turn()
             await self._admit()
-            self.clock.start_listening()
+            self.clock.start_listening(at_least=_TIME_TO_OPEN)
             await self._unless_stopped(self._converse())
         except _Stopped:
             pass
@@ -173,6 +174,7 @@ class Driver:
     async def _send(self) -> None:
         conversation, prompt = await self.session.begin(self.request.setup)
         self.turn.fire("send")
+        self.clock.start_listening()
         await conversation.run(prompt, self)
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, object]) -> None:

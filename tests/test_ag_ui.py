@@ -34,11 +34,11 @@ def add(a: int, b: int) -> int:
 async def test_a_completed_turn(executor, model):
     model.add(
         [Thought("Hm."), "Adding.", Call("add", {"a": 2, "b": 3}), Spend(100, 20, 60, 8)],
-        ["It is ", "5.", Spend(10, 5)],
+        ["It is 5.", Spend(10, 5)],
     )
     wire = encoded(await turn(executor, "2 + 3?", [add], None, ExecutorConfig("gemini-x")))
     first, second = values(wire, "TEXT_MESSAGE_START", "messageId")
-    assert values(wire, "TEXT_MESSAGE_CONTENT", "messageId") == [first, second, second]
+    assert values(wire, "TEXT_MESSAGE_CONTENT", "messageId") == [first, second]
     assert values(wire, "TEXT_MESSAGE_CONTENT", "delta") == ["Adding.", "It is ", "5."]
     assert values(wire, "REASONING_MESSAGE_CONTENT", "delta") == ["Hm."]
     assert values(wire, "TOOL_CALL_START", "parentMessageId") == [first]

@@ -13,6 +13,7 @@ from agents import ModelTracing, OpenAIResponsesModel, trace
 from turnfsm.executor.driver import Driver
 from turnfsm.executor.openai_agents.journal import Journal
 from turnfsm.executor.openai_agents.streams import ChatModel
+from turnfsm.fsm.table import IllegalTrigger
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.openai_agents import errors
 from turnfsm.mapping.openai_agents.items import alternating, of_prompt
@@ -97,6 +98,8 @@ class ModelConversation:
                 async for event in stream:
                     driver.clock.sign_of_life()
                     reply.feed(event)
+        except IllegalTrigger:
+            raise  # our own bug, not the SDK's
         except Exception as error:
             if not (isinstance(model, ChatModel) and model.finish_reason == "length"):
                 raise errors.classify(error) from error

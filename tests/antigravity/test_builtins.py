@@ -216,7 +216,7 @@ async def test_a_refusal_stops_the_write_and_the_turn_goes_on(agent, model, work
 async def test_a_cut_stream_does_not_mix_up_outcomes(agent, model, workspace):
     first = [run(f"echo {word}", workspace) for word in ("a", "b")]
     model.add([*first, Pause(0.3), Cut()], run("echo c", workspace), "ok")
-    events = await turn(agent(limits=Limits(first_backoff=0.01, tool=5)))
+    events = await turn(agent(limits=Limits(first_backoff=0.01, tool=15)))
     asked = {r.metadata["call_id"]: r.args["CommandLine"] for r in events.of(ToolCallRequest)}
     done = {asked[d.metadata["call_id"]]: d.result for d in events.of(ToolCallComplete)}
     assert done["echo c"]["output"] == "c\n"

@@ -48,11 +48,11 @@ async def test_an_approver_may_take_long(make, model):
         pass
 
     async def approver(name, args):
-        await asyncio.sleep(1.5)
+        await asyncio.sleep(2.5)
         return True
 
     model.add(Call("work"), "ok")
-    executor = make(approver=approver, limits=Limits(model_silence=1, tool=1))
+    executor = make(approver=approver, limits=Limits(model_silence=2, tool=2))
     assert (await turn(executor, "hi", [work])).statuses == ["success"]
 
 

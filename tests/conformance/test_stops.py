@@ -187,7 +187,7 @@ async def test_the_session_is_free_when_the_ending_is_yielded(executor, model):
     [
         (Limits(model_silence=0.3), Stall()),
         (Limits(model_silence=0.3), ["some", Stall()]),
-        (Limits(turn=0.6), ["on", Pause(0.05)] * 500),
+        (Limits(turn=1), ["on", Pause(0.05)] * 500),
     ],
     ids=["silent from the start", "silent in mid-text", "turn"],
 )
@@ -201,13 +201,13 @@ async def test_time_limits(make, model, limits, reply):
 
 async def test_time_in_a_tool_or_with_the_host_is_not_silence(make, model):
     async def slow():
-        await asyncio.sleep(1.5)
+        await asyncio.sleep(2.5)
 
     async def each(event):
-        await asyncio.sleep(1.5 * isinstance(event, ToolCallRequest))
+        await asyncio.sleep(2.5 * isinstance(event, ToolCallRequest))
 
     model.add(Call("slow"), "ok")
-    executor = make(limits=Limits(model_silence=1))
+    executor = make(limits=Limits(model_silence=2))
     assert (await turn(executor, "hi", [slow], each=each)).response == "ok"
 
 

@@ -2,8 +2,9 @@ import pytest
 
 from tests.support import ADD, KEY, assistant, next_request, turn, user
 from turnfsm.executor import ExecutorConfig, Limits
-from turnfsm.executor.testing import Call, Gate, Spend, Thought
+from turnfsm.executor.testing import Call, Gate, Spend, Stall, Thought
 from turnfsm.fsm import ReasoningChunk, TextChunk
+from turnfsm.fsm.turn import TURN
 
 
 async def test_text_and_reasoning_arrive_while_the_model_is_still_talking(executor, model):
@@ -134,3 +135,15 @@ async def test_capabilities_and_unknown_keys(executor, temp):
     await executor.close_session("nobody")
     assert not list(temp.iterdir())
     await executor.delete_session("nobody")
+
+
+async def test_an_illegal_trigger_ends_the_turn_as_an_internal_error(
+    executor, model, monkeypatch, caplog
+):
+    model.add(["words", Stall()])
+    with monkeypatch.context() as patch:
+        patch.setattr(TURN, "illegal", TURN.illegal | {("streaming", "text")})
+        error = (await turn(executor)).error
+    assert error.code == "internal_error" and "'text' is illegal in 'streaming'" in error.message
+    caplog.clear()
+    await next_request(executor, model)

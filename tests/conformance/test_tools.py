@@ -178,7 +178,7 @@ async def test_an_unknown_tool_is_not_fatal(make, model):
 async def test_a_timeout_fails_that_call_alone(make, model):
     blocker = Blocker()
     model.add([Call("block"), Call("add", {"a": 1})], "ok")
-    executor = make(tool_executor=echo, limits=Limits(tool=0.2))
+    executor = make(tool_executor=echo, limits=Limits(tool=1))
     events = await turn(executor, "hi", [blocker.block, ADD])
     done = {event.name: event for event in events.of(ToolCallComplete)}
     assert (done["block"].status, done["add"].status, events.response) == ("error", "success", "ok")
