@@ -26,7 +26,7 @@ test: install
 	$(BIN)/pytest -q -n 2
 
 $(OMNIGENT)/installed-$(FILES): pyproject.toml $(shell find $(PLUGIN)/src -name '*.py') $(PLUGIN)/pyproject.toml
-	test -d $(OMNIGENT) || "$$(tests/find-python 12 $(PYTHON))" -m venv $(OMNIGENT)
+	test -d $(OMNIGENT) || "$$(tests/find-python '3.1[2-9]' $(PYTHON))" -m venv $(OMNIGENT)
 	$(OMNIGENT)/bin/pip install --quiet --editable '.[test,omnigent]' --config-settings editable_mode=strict
 	$(OMNIGENT)/bin/pip install --quiet --no-deps ./$(PLUGIN)
 	rm -rf $(OMNIGENT)/installed-* $(PLUGIN)/build
@@ -37,8 +37,9 @@ test-omnigent: $(OMNIGENT)/installed-$(FILES)
 	$(OMNIGENT)/bin/pytest -q -n 2 tests/omnigent
 
 test-wheel:
-	tests/wheel/run wheel "$$(tests/find-python 11 $(PYTHON))" ag-ui http openai databricks
-	tests/wheel/run git "$$(tests/find-python 13 $(PYTHON))" ag-ui http openai databricks
+	tests/wheel/run wheel "$$(tests/find-python 3.11 $(PYTHON))" ag-ui http openai databricks
+	tests/wheel/run git "$$(tests/find-python 3.13 $(PYTHON))" ag-ui http openai databricks
+	tests/wheel/run wheel "$$(tests/find-python 3.13 $(PYTHON))" omnigent
 
 lint: install
 	$(BIN)/ruff check .
@@ -62,7 +63,7 @@ mutation: install
 	$(BIN)/python -m tests.mutation
 
 $(PEERS)/installed-$(FILES): pyproject.toml benchmarks/requirements.txt
-	test -d $(PEERS) || "$$(tests/find-python 12 $(PYTHON))" -m venv $(PEERS)
+	test -d $(PEERS) || "$$(tests/find-python '3.1[2-9]' $(PYTHON))" -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --editable . --config-settings editable_mode=strict \
 		--requirement benchmarks/requirements.txt
 	rm -f $(PEERS)/installed-*

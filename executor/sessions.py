@@ -16,9 +16,6 @@ class Sessions:
         self._idle: dict[Session, asyncio.TimerHandle | None] = {}  # the longest idle first
         self._chores = Tasks()
 
-    def __len__(self) -> int:
-        return len(self._by_key)
-
     def find(self, key: str | None) -> Session | None:
         return None if key is None else self._by_key.get(key)
 

@@ -39,7 +39,7 @@ async def test_a_completed_turn(executor, model):
     wire = encoded(await turn(executor, "2 + 3?", [add], None, ExecutorConfig("gemini-x")))
     first, second = values(wire, "TEXT_MESSAGE_START", "messageId")
     assert values(wire, "TEXT_MESSAGE_CONTENT", "messageId") == [first, second]
-    assert values(wire, "TEXT_MESSAGE_CONTENT", "delta") == ["Adding.", "It is ", "5."]
+    assert values(wire, "TEXT_MESSAGE_CONTENT", "delta") == ["Adding.", "It is 5."]
     assert values(wire, "REASONING_MESSAGE_CONTENT", "delta") == ["Hm."]
     assert values(wire, "TOOL_CALL_START", "parentMessageId") == [first]
     assert json.loads(*values(wire, "TOOL_CALL_ARGS", "delta")) == {"a": 2, "b": 3}

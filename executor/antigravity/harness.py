@@ -43,7 +43,7 @@ class Harness(asyncio.SubprocessProtocol):
         self.place = place
         self.alive = True
         self._address: asyncio.Future[tuple[int, str] | None] = loop.create_future()
-        self._exited: asyncio.Future[None] = loop.create_future()
+        self.exited: asyncio.Future[None] = loop.create_future()
         self._transport: asyncio.SubprocessTransport | None = None
         self._pulse: ClientConnection | None = None  # a socket that carries only pings
         self._stdout = self._stderr = b""
@@ -91,7 +91,7 @@ class Harness(asyncio.SubprocessProtocol):
 
     def kill(self) -> None:
         self.alive = False
-        if self._transport and not self._exited.done():
+        if self._transport and not self.exited.done():
             self._kill_group()
 
     async def close(self) -> None:
@@ -100,7 +100,7 @@ class Harness(asyncio.SubprocessProtocol):
         self._tasks.cancel()
         await self._tasks.wait()
         if self._transport:
-            await self._exited
+            await self.exited
             self._transport.close()
         if self._pulse:
             await self._pulse.close()
@@ -128,7 +128,7 @@ class Harness(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         self.alive = False
         self._kill_group()
-        self._exited.set_result(None)
+        self.exited.set_result(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self._address.done():

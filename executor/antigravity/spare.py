@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import uuid
 
+from attrs import frozen
+
 from turnfsm.executor.antigravity.conversation import HarnessConversation
 from turnfsm.executor.antigravity.harness import SOCKET_ERRORS, Harness
 from turnfsm.executor.antigravity.options import Options
@@ -16,6 +18,13 @@ from turnfsm.mapping.settings import Setup
 _DELAY = 0.05  # seconds, so as not to compete with the turn that is just beginning
 
 
+@frozen
+class _Ready:
+    conversation: HarnessConversation
+    made_for: object
+    vigil: asyncio.Task[None]  # erases it if its process exits first
+
+
 class Spare:
     """It holds no lease until it is taken, so it neither starts a process nor keeps one alive."""
 
@@ -24,7 +33,7 @@ class Spare:
         self._pool = pool
         self._tasks = Tasks()
         self._timer: asyncio.TimerHandle | None = None
-        self._ready: tuple[Setup, HarnessConversation] | None = None
+        self._ready: _Ready | None = None
 
     def prepare(self, setup: Setup, harness: Harness) -> None:
         # Never in `state_dir`, where a host that is killed would leave it behind.
@@ -35,33 +44,44 @@ class Spare:
             )
 
     def take(self, setup: Setup, place: Place) -> HarnessConversation | None:
-        if self._ready is None or self._ready[1].harness.place != place:
+        ready = self._ready
+        if ready is None or ready.conversation.harness.place != place:
             return None
-        (prepared_for, conversation), self._ready = self._ready, None
+        self._ready = None
+        ready.vigil.cancel()
+        conversation = ready.conversation
         usable = conversation.is_alive() and self._pool.has_room(conversation.harness)
-        if usable and prepared_for == setup:
+        if usable and ready.made_for == self._fit(setup):
             self._pool.occupy(conversation.harness)
             return conversation
         self._tasks.start(_discard(conversation))
         return None
 
     async def close(self) -> None:
+        """Follows the pool's close, which ends any vigil."""
         self._cancel_timer()
-        await self._tasks.wait()
-        if self._ready:
-            await _discard(self._ready[1])
+        while self._tasks:
+            await self._tasks.wait()
+
+    def _fit(self, setup: Setup) -> object:
+        return setup, self._options.key, self._options.url  # these two can follow the environment
 
     async def _open(self, setup: Setup, harness: Harness) -> None:
         if self._ready or not self._pool.has_room(harness):
             return
         spare = HarnessConversation(uuid.uuid4().hex, harness, self._pool, self._options)
+        made_for = self._fit(setup)
+        opening = self._options.opening(setup, harness.place.folder, spare.id, resume=False)
         with contextlib.suppress(*SOCKET_ERRORS):
-            await spare.start(
-                self._options.opening(setup, harness.place.folder, spare.id, resume=False)
-            )
+            await spare.start(opening)
             if self._ready is None:
-                self._ready = (setup, spare)
+                self._ready = _Ready(spare, made_for, self._tasks.start(self._keep_vigil(spare)))
                 return
+        await _discard(spare)
+
+    async def _keep_vigil(self, spare: HarnessConversation) -> None:
+        await asyncio.wait([spare.harness.exited])
+        self._ready = None
         await _discard(spare)
 
     def _cancel_timer(self) -> None:

@@ -50,6 +50,19 @@ async def test_the_spare_conversation_serves_only_a_session_that_it_fits(executo
     assert len(harnesses()) == 1
 
 
+async def test_the_spare_has_no_stale_key_and_goes_with_its_process(make, model, temp, monkeypatch):
+    executor = make(api_key=None)
+    for key in ("old", "new"):
+        monkeypatch.setenv("GEMINI_API_KEY", key)
+        assert (await next_request(executor, model, session_id=key)).headers[
+            "x-goog-api-key"
+        ] == key
+        await eventually(lambda: executor._backend._spare._ready)
+    for key in ("old", "new"):
+        await executor.delete_session(key)
+    await eventually(lambda: not list(temp.glob("*/state/conversations/*")))
+
+
 async def test_an_empty_process_exits(make, model):
     executor = make(limits=Limits(idle_time=0.05))
     await next_request(executor, model, "first")
@@ -82,7 +95,7 @@ async def test_a_harness_that_cannot_start(executor, model, monkeypatch, tmp_pat
     assert (error.code, error.retryable) == ("backend_unavailable", False)
     assert "glibc 2.36" in error.message
     assert ("GLIBC_2.36" if script else "No such file") in error.message
-    assert len(executor._sessions) == 0
+    assert executor._sessions.find("s") is None
     monkeypatch.delenv("ANTIGRAVITY_HARNESS_PATH")
     assert in_order((await next_request(executor, model)).text, "first", "the next prompt")
 
@@ -99,7 +112,7 @@ async def test_a_cancelled_open_leaves_no_process_and_no_session(make, model, de
     await executor.interrupt_session("s")
     assert (await running).kinds == ["TurnCancelled"]
     opened = "opened" in [move.trigger for move in moves]
-    assert len(harnesses()) == len(executor._sessions) == opened
+    assert len(harnesses()) == bool(executor._sessions.find("s")) == opened
     assert delay or not opened
 
 
