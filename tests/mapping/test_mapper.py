@@ -333,3 +333,27 @@ def test_a_result_is_in_flight_from_its_tools_end_until_its_last_step():
     assert bench.mapper.has_result_in_flight()
     bench.feed(host_step(1, DONE))
     assert not bench.mapper.has_result_in_flight()
+
+
+@pytest.mark.parametrize(
+    ("server", "state"), [(None, "completed"), ("a server with a tool of that name", "running")]
+)
+def test_a_resource_tool_needs_no_step_to_succeed(server, state):
+    bench = Bench(echo(0), tools=["list_resources"])
+    call = bench.start(pre(2, "list_resources", server=server))
+    bench.feed(text(1, "words"))
+    assert call.state == state
+    assert [(e.status, e.metadata["via"]) for e in bench.of(ToolCallComplete)] == [
+        ("success", "step")
+    ] * (server is None)
+
+
+def test_a_repeated_id_waits_for_no_step():
+    bench = Bench(echo(0))
+    first = bench.start(pre(2, call_id="x"))
+    repeat = bench.mapper.announce(*bench.feed(pre(3, call_id="x")))
+    assert bench.mapper.last_of_reply is first is not repeat
+
+
+def test_a_leftover_call_may_have_no_id():
+    assert Bench(host_step(1, call_id=None)).feed(dispatch(None)) == [Decline("")]
