@@ -18,10 +18,7 @@ from turnfsm.executor.driver import Driver
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
-from turnfsm.mapping.antigravity.mapper import (
-    Rest,
-    StepMapper,
-)
+from turnfsm.mapping.antigravity.mapper import Rest, StepMapper
 from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, render
 from turnfsm.mapping.antigravity.signals import Idle
 from turnfsm.mapping.messages import Message
@@ -97,7 +94,7 @@ class HarnessConversation:
         mapper, self._mapper = self._mapper, None
         if self._socket is None:
             return
-        with self.harness.hurried():
+        async with self.harness.hurried():
             if mapper:
                 with contextlib.suppress(*SOCKET_ERRORS):
                     await self._drain(self._socket, mapper)

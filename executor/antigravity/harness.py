@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -78,8 +78,8 @@ class Harness(asyncio.SubprocessProtocol):
         self.kill()
         return False
 
-    @contextlib.contextmanager
-    def hurried(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def hurried(self) -> AsyncIterator[None]:
         """Bounds a wait on this process: killing it closes its sockets, which ends the wait."""
         watch = self._tasks.start(self._watch(_TICK, _PATIENCE_IN_A_STOP))
         last_resort = asyncio.get_running_loop().call_later(_HALT_LIMIT, self.kill)
@@ -88,6 +88,8 @@ class Harness(asyncio.SubprocessProtocol):
         finally:
             watch.cancel()
             last_resort.cancel()
+        if not self.alive:  # its sockets close a moment before it is gone
+            await asyncio.wait([self.exited])
 
     def kill(self) -> None:
         self.alive = False

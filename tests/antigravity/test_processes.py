@@ -10,7 +10,6 @@ from tests.support import (
     eventually,
     harnesses,
     in_order,
-    is_running,
     next_request,
     start,
     turn,
@@ -179,6 +178,6 @@ async def test_an_interrupt_kills_a_frozen_harness(executor, model, key):
     await executor.interrupt_session(key)
     assert (await running).kinds == ["TurnCancelled"]
     assert time.monotonic() - began < 2  # a promised deadline, made of timers, not of speed
-    assert not is_running(harness) or key == "new"
+    assert not harness.is_running() or key == "new"  # not even as a zombie
     request = await next_request(executor, model, session_id=key)
     assert in_order(request.text, "interrupted", "the next prompt")
