@@ -12,6 +12,8 @@ _OVERFLOW = re.compile(
 )
 # Gemini answers a bad key with a plain 400.
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
+# llama.cpp and Ollama refuse an attachment with a 500, which no retry would cure.
+_UNREADABLE = re.compile(r"input is not supported|missing data required for image input")
 _ADDRESS = re.compile(r"https?://([^/\s]*@)?([^/\s:]+|\[[\w:.]+\])(:\d+)?(/|$)")
 _BY_STATUS = {
     401: ErrorCode.AUTHENTICATION_ERROR,
@@ -45,6 +47,8 @@ def from_http(status: int | None, message: str) -> Failure:
         return Failure(ErrorCode.AUTHENTICATION_ERROR, message)
     if _OVERFLOW.search(message):
         return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
+    if _UNREADABLE.search(message):
+        return Failure(ErrorCode.INVALID_REQUEST, message, rejected=True)
     if status and 400 <= status < 500:
         return Failure(ErrorCode.INVALID_REQUEST, message, rejected=status in _REJECTIONS)
     return Failure(ErrorCode.SERVER_ERROR, message)

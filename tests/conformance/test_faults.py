@@ -108,6 +108,8 @@ def refusing(poison, refusal=None):
     [
         (HttpError(400), "invalid_request"),
         (HttpError(413), "invalid_request"),
+        (HttpError(500, "image input is not supported - hint: ..."), "invalid_request"),
+        (HttpError(500, "this model is missing data required for image input"), "invalid_request"),
         (HttpError(400, OVERFLOW), "context_length_exceeded"),
         (Finish("SAFETY"), "content_blocked"),
     ],
