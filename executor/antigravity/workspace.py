@@ -30,11 +30,20 @@ def trespass(name: str, args: dict[str, Any], workspace: str, stores: Sequence[P
                 return f"{path} is outside the workspace, {workspace}."
             if any(map(is_store_folder, (real, *real.parents))):
                 return f"{path} is in a session store, which tools may not open."
-            for store in map(Path.resolve, stores):
-                if real.is_relative_to(store):
-                    return f"{path} is in the session store, which tools may not open."
-                if name in _RECURSIVE and store.is_relative_to(real):
-                    return f"{path} holds the session store. Search a folder below it."
+            if any(real.is_relative_to(store.resolve()) for store in stores):
+                return f"{path} is in the session store, which tools may not open."
+            if name in _RECURSIVE and (store := _store_below(real, stores)):
+                return f"{path} holds a session store, {store}. Search the folders beside it."
+    return None
+
+
+def _store_below(folder: Path, own: Sequence[Path]) -> Path | None:
+    for store in map(Path.resolve, own):
+        if store.is_relative_to(folder):
+            return store
+    for parent, folders, _ in os.walk(folder):
+        if "sessions" in folders and is_store_folder(Path(parent, "sessions")):
+            return Path(parent)
     return None
 
 

@@ -263,9 +263,22 @@ async def test_a_host_tool_may_not_shadow_a_built_in_that_is_on(agent):
 
 
 async def test_another_executors_store_is_out_of_reach(agent, make, model, workspace):
-    await next_request(make(state_dir=workspace / "other"), model)
-    model.add(view(next(workspace.glob("other/sessions/*/record.jsonl"))), "ok")
-    assert (await turn(agent())).statuses == ["blocked"]
+    await next_request(make(state_dir=workspace / "deep/other"), model)
+    record = next(workspace.glob("deep/other/sessions/*/record.jsonl"))
+    (workspace / "src").mkdir()
+    model.add([view(record), grep(workspace), find(workspace), grep(workspace / "src")], "ok")
+    assert (await turn(agent())).statuses == ["blocked"] * 3 + ["success"]
+
+
+async def test_a_search_does_not_follow_a_link_into_a_store(agent, make, model, workspace):
+    state = workspace.parent / "state"
+    await next_request(make(state_dir=state), model, "another user's secret")
+    (workspace / "folder").symlink_to(state)
+    (workspace / "file").symlink_to(next(state.glob("sessions/*/record.jsonl")))
+    model.add([grep(workspace), find(workspace)], "ok")
+    assert (await turn(agent())).statuses == ["success"] * 2
+    assert "user's secret" not in model.requests[-1].text
+    assert "record.jsonl" not in model.requests[-1].text
 
 
 async def test_a_diff_shows_the_change_not_the_whole_file(agent, model, workspace):
