@@ -124,6 +124,7 @@ class Turn(Model):
 
     def heard(self) -> None:
         self._end_reply()
+        self.structured_output, self.continue_turn = None, False  # they answered an earlier request
         self.fire("heard")
 
     def say(self, delta: str) -> None:

@@ -68,8 +68,6 @@ class ModelConversation:
 
     async def _hear(self, prompt: Prompt, driver: Driver) -> None:
         self.prompts_held += 1
-        driver.turn.continue_turn = False
-        driver.turn.structured_output = None
         await self._journal.add(of_prompt(prompt, self._journal.items), prompt=True)
         driver.turn.heard()
 

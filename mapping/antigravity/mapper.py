@@ -89,6 +89,26 @@ class StepMapper:
         self._bad_outputs = 0
 
     def feed(self, signal: Signal) -> Duty | None:
+        if self._summaries and _shows_progress(signal):
+            self._end_compactions()
+        duty = self._map(signal)
+        if self._summaries and self._turn.usage:  # a summary can overtake its call's usage
+            self._end_compactions()
+        return duty
+
+    def announce(self, admit: Admit) -> ToolCall | None:
+        request = admit.hook.call
+        call = self._turn.call(request.name, request.args, request.server_name)
+        if call and not admit.repeats_id:  # the harness drops such a call, and shows no step
+            self.last_of_reply = call
+            self._harness_calls.on_announced(admit.hook.position, call)
+        return call
+
+    def has_result_in_flight(self) -> bool:
+        """Whether the harness has yet to show that it took in a host tool's result."""
+        return self._host_calls.has_result_in_flight()
+
+    def _map(self, signal: Signal) -> Duty | None:
         match signal:
             case Step():
                 return self._on_step(signal)
@@ -105,25 +125,12 @@ class StepMapper:
                 return Acknowledge(signal.request_id)
             case CompactionHook():
                 self._summaries.append(signal.summary)
-                self._end_compaction()
                 return Acknowledge(signal.request_id)
             case Idle() if signal.error:
                 return Rest(errors.classify(signal.error, self._http_code))
             case Idle() if not self.echoes_due:
                 return Rest(None)
         return None
-
-    def announce(self, admit: Admit) -> ToolCall | None:
-        request = admit.hook.call
-        call = self._turn.call(request.name, request.args, request.server_name)
-        if call and not admit.repeats_id:  # the harness drops such a call, and shows no step
-            self.last_of_reply = call
-            self._harness_calls.on_announced(admit.hook.position, call)
-        return call
-
-    def has_result_in_flight(self) -> bool:
-        """Whether the harness has yet to show that it took in a host tool's result."""
-        return self._host_calls.has_result_in_flight()
 
     def _on_step(self, step: Step) -> Run | Decline | None:
         index = step.step_index
@@ -155,12 +162,10 @@ class StepMapper:
     def _on_new_step(self, step: Step) -> Run | Decline | None:
         if step.source is StepSource.USER:
             self.echoes_due -= 1
-            self._turn.structured_output = None  # it answered an earlier request
             self._turn.heard()
         elif step.type is StepType.COMPACTION:
             self._turn.fire("compacting")
             self._compactions += 1
-            self._end_compaction()
         elif step.source is not StepSource.MODEL or step.type is StepType.FINISH:
             pass
         elif request := _host_request(step):
@@ -208,8 +213,8 @@ class StepMapper:
             return Allow(hook.request_id)
         return Admit(hook, repeats_id)
 
-    def _end_compaction(self) -> None:
-        if self._compactions and self._summaries:
+    def _end_compactions(self) -> None:
+        while self._compactions and self._summaries:
             self._compactions -= 1
             self._turn.fire("compacted", self._summaries.pop(0), self._model)
 
@@ -227,6 +232,13 @@ class StepMapper:
         rise = Tokens(*map(int.__sub__, _tokens(total), _tokens(self.spent)))
         self.spent = total
         self._turn.usage = add_call(self._turn.usage, rise, self._model)
+
+
+def _shows_progress(signal: Signal) -> bool:
+    """Whether the harness has gone on from a compaction, so that no usage is due for it."""
+    if isinstance(signal, Step):
+        return signal.source is StepSource.MODEL
+    return isinstance(signal, ModelError | Idle)
 
 
 def _host_request(step: Step) -> types.ToolCall | None:

@@ -253,7 +253,8 @@ def test_a_cancelled_step_cancels_its_call():
 
 ONE, TWO = CompactionHook("r", "one"), CompactionHook("r", "two")
 BEGUN = CompactionStarted()
-ONE_DONE, TWO_DONE = CompactionComplete("one", 0, "m"), CompactionComplete("two", 0, "m")
+ONE_DONE, TWO_DONE = CompactionComplete("one", 7, "m"), CompactionComplete("two", 7, "m")
+BILL = types.UsageMetadata(total_token_count=7)
 
 
 @pytest.mark.parametrize(
@@ -265,7 +266,17 @@ ONE_DONE, TWO_DONE = CompactionComplete("one", 0, "m"), CompactionComplete("two"
     ],
 )
 def test_compactions_and_summaries_pair_in_order(signals, events):
-    assert Bench(echo(0), *signals).events == events
+    assert Bench(echo(0), BILL, *signals).events == events
+
+
+@pytest.mark.parametrize(
+    ("then", "tokens"), [(BILL, 7), (text(2, "a"), 0), (error(2, "503"), 0), (Idle(), 0)]
+)
+def test_a_summary_waits_for_its_usage_until_the_harness_moves_on(then, tokens):
+    bench = Bench(echo(0), compaction(1), ONE, compaction(1))
+    assert bench.events == [BEGUN]
+    bench.feed(then)
+    assert bench.events[1] == CompactionComplete("one", tokens, "m")
 
 
 def errors(message, indices):
