@@ -52,3 +52,18 @@ def from_http(status: int | None, message: str) -> Failure:
     if status and 400 <= status < 500:
         return Failure(ErrorCode.INVALID_REQUEST, message, rejected=status in _REJECTIONS)
     return Failure(ErrorCode.SERVER_ERROR, message)
+
+
+def in_stream(message: str) -> Failure:
+    return from_http(429 if "rate_limit" in message else None, message)
+
+
+def unfinished(reason: str | None) -> Failure:
+    """For a reply that ended with this reason, in either API's words, or with none."""
+    if reason in ("length", "max_output_tokens"):
+        return Failure(ErrorCode.LIMIT_EXCEEDED, "The reply reached its token limit (max_tokens).")
+    if reason == "content_filter":
+        return Failure(ErrorCode.CONTENT_BLOCKED, "A content filter stopped it.", rejected=True)
+    if reason:
+        return Failure(ErrorCode.SERVER_ERROR, f"The provider left the reply unfinished: {reason}.")
+    return Failure(ErrorCode.CONNECTION_ERROR, "The model's stream ended before its reply did.")

@@ -55,7 +55,6 @@ class AntigravityBackend:
         self, setup: Setup, place: Place, resume: str | None
     ) -> HarnessConversation | None:
         conversation_id = resume or uuid.uuid4().hex
-        opening = self._options.opening(setup, place.folder, conversation_id, resume=bool(resume))
         harness = await self._pool.lease(place)
         conversation = HarnessConversation(conversation_id, harness, self._pool, self._options)
 
@@ -66,7 +65,7 @@ class AntigravityBackend:
 
         try:
             try:
-                await conversation.start(opening)
+                await conversation.start(setup, resume=bool(resume))
             except SOCKET_ERRORS:
                 if not await harness.answers():
                     raise

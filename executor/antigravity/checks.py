@@ -37,9 +37,6 @@ def check_endpoint(options: Options, request: Request) -> None:
     if options.api == "chat":
         if not (url and setup.model) or options.vertex:
             raise invalid("api='chat' needs a base_url and a model, and does not go with vertex.")
-        if options.api_key or setup.settings.max_tokens or setup.settings.reasoning_effort:
-            unsent = "no api_key, max_tokens or reasoning_effort to a Chat Completions server"
-            raise invalid(f"The harness sends {unsent}. Use OpenAIAgentsExecutor for those.")
     elif not options.vertex and (options.project or options.location):
         raise invalid("project and location need vertex=True.")
     elif not (options.vertex or options.key or url):

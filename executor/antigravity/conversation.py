@@ -12,6 +12,7 @@ from turnfsm.executor.antigravity.answers import Answers
 from turnfsm.executor.antigravity.harness import SOCKET_ERRORS, Harness
 from turnfsm.executor.antigravity.options import Options, model_of
 from turnfsm.executor.antigravity.pool import Pool
+from turnfsm.executor.antigravity.relay import Relay
 from turnfsm.executor.antigravity.workspace import kill_commands
 from turnfsm.executor.backend import CannotResume
 from turnfsm.executor.driver import Driver
@@ -23,6 +24,7 @@ from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, rend
 from turnfsm.mapping.antigravity.signals import Idle
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Prompt
+from turnfsm.mapping.settings import Setup
 
 _RESULT_TAKEN_IN = 0.5  # seconds
 _HALT_AGAIN = 0.1  # a halt that overtakes its prompt is lost
@@ -36,13 +38,19 @@ class HarnessConversation:
         self._pool = pool
         self._options = options
         self._socket: ClientConnection | None = None
+        self._relay: Relay | None = None
         self._spent = UsageMetadata()
         self._answers: Answers | None = None
         self._mapper: StepMapper | None = None  # of the turn that the harness is working on
 
-    async def start(self, opening: bytes) -> None:
+    async def start(self, setup: Setup, *, resume: bool) -> None:
+        options, folder, relay_url = self._options, self.harness.place.folder, None
+        if options.api == "chat":
+            self._relay = Relay(options.url or "", options.key, setup.settings)
+            relay_url = await self._relay.start()
+        opening = options.opening(setup, folder, self.id, relay_url, resume=resume)
         # A harness that closes a conversation properly leaves no write-ahead log.
-        crashed = (self.harness.place.folder / f"{self.id}.db-wal").exists()
+        crashed = (folder / f"{self.id}.db-wal").exists()
         self._socket = await self.harness.connect()
         await self._socket.send(opening, text=True)
         frame = await self._socket.recv(decode=False)
@@ -72,7 +80,7 @@ class HarnessConversation:
             match signal and mapper.feed(signal):
                 case Rest(failure):
                     self._mapper, self._answers, self._spent = None, None, mapper.spent
-                    if failure:
+                    if failure := (self._relay and self._relay.failure) or failure:
                         raise failure
                     return
                 case duty if duty:
@@ -91,6 +99,20 @@ class HarnessConversation:
         return True
 
     async def halt(self) -> None:
+        try:
+            await self._halt_harness()
+        finally:
+            relay, self._relay = self._relay, None
+            if relay:
+                await relay.close()
+
+    async def close(self, *, linger: bool = True) -> None:
+        try:
+            await self.halt()
+        finally:
+            await self._pool.release(self.harness, linger=linger)
+
+    async def _halt_harness(self) -> None:
         mapper, self._mapper = self._mapper, None
         if self._socket is None:
             return
@@ -102,12 +124,6 @@ class HarnessConversation:
         self._socket = self._answers = None
         if "run_command" in self._options.builtin_tools or self._options.mcp_servers:
             await asyncio.to_thread(kill_commands, self.id)
-
-    async def close(self, *, linger: bool = True) -> None:
-        try:
-            await self.halt()
-        finally:
-            await self._pool.release(self.harness, linger=linger)
 
     async def _drain(self, socket: ClientConnection, mapper: StepMapper) -> None:
         """Halts the harness, and reads on to learn what the turn has cost."""

@@ -70,13 +70,15 @@ class Options:
             options=options,
         )
 
-    def opening(self, setup: Setup, folder: Path, conversation: str, *, resume: bool) -> bytes:
+    def opening(
+        self, setup: Setup, folder: Path, conversation: str, relay_url: str | None, *, resume: bool
+    ) -> bytes:
         settings, limits, model = setup.settings, self.limits, model_of(setup)
         schema, threshold = settings.response_schema, settings.compaction_threshold
         modes = types.SessionContinuationMode
         return sdk.opening(
             setup.tools,
-            (model, self.url or "") if self.api == "chat" else None,
+            (model, relay_url) if relay_url else None,
             models=[types.ModelTarget(name=model, endpoint=self.endpoint(settings))],
             system_instructions=types.CustomSystemInstructions(text=setup.system_prompt),
             capabilities_config=types.CapabilitiesConfig(

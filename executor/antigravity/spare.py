@@ -71,9 +71,8 @@ class Spare:
             return
         spare = HarnessConversation(uuid.uuid4().hex, harness, self._pool, self._options)
         made_for = self._fit(setup)
-        opening = self._options.opening(setup, harness.place.folder, spare.id, resume=False)
         with contextlib.suppress(*SOCKET_ERRORS):
-            await spare.start(opening)
+            await spare.start(setup, resume=False)
             if self._ready is None:
                 self._ready = _Ready(spare, made_for, self._tasks.start(self._keep_vigil(spare)))
                 return

@@ -14,6 +14,7 @@ from turnfsm.executor.driver import Driver
 from turnfsm.executor.openai_agents.journal import Journal
 from turnfsm.executor.openai_agents.streams import ChatModel
 from turnfsm.fsm.table import IllegalTrigger
+from turnfsm.mapping.errors import unfinished
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.openai_agents import errors
 from turnfsm.mapping.openai_agents.items import alternating, of_prompt
@@ -102,7 +103,7 @@ class ModelConversation:
             if not (isinstance(model, ChatModel) and model.finish_reason == "length"):
                 raise errors.classify(error) from error
         if isinstance(model, ChatModel) and model.finish_reason in _UNFINISHED:
-            raise errors.unfinished(model.finish_reason)
+            raise unfinished(model.finish_reason)
         reply.finish(history, structured=self._arguments["output_schema"] is not None)
         return reply
 

@@ -7,7 +7,7 @@ from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.errors import from_http
 
 _NETWORK = 2  # the harness's `http_code` for a request that got no answer
-_STATUS = re.compile(r"(?:Error|with status) ([45]\d\d)\b")
+_STATUS = re.compile(r"Error ([45]\d\d)\b")
 _REJECTIONS = (
     ErrorCode.CONTENT_BLOCKED,
     ErrorCode.INVALID_REQUEST,
@@ -25,7 +25,6 @@ _BY_TEXT = [
 
 
 def classify(message: str, http_code: int) -> Failure:
-    # Only Gemini's errors carry a code; a local server's have it in their text.
     if stated := _STATUS.search(message):
         return from_http(int(stated[1]), message)
     if http_code >= 400:

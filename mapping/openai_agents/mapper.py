@@ -14,7 +14,7 @@ from openai.types.responses import (
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.tool_call import Outcome, ToolCall
 from turnfsm.fsm.turn import Failure, Turn
-from turnfsm.mapping.openai_agents import errors
+from turnfsm.mapping import errors
 from turnfsm.mapping.openai_agents.items import (
     Item,
     assistant_text,

@@ -7,7 +7,8 @@ import operator
 import pytest
 
 from tests.support import ADD, KEY, assistant, next_request, turn, user
-from turnfsm.executor.testing import Call, Finish
+from turnfsm.executor import Limits
+from turnfsm.executor.testing import Call, Cut, Finish, Raw
 from turnfsm.fsm import ModelRetry, ToolCallComplete
 
 PRIVATE_NAMES = [
@@ -99,6 +100,19 @@ async def test_a_reply_cut_by_max_tokens_is_carried_on(executor, model):
     events = await turn(executor)
     assert [retry.partial_text for retry in events.of(ModelRetry)] == ["First half"]
     assert events.response == "First half, second half"
+
+
+async def test_the_harness_hides_that_a_gemini_stream_ended_early(executor, model):
+    model.add(["half", Cut(clean=True)])
+    assert (await turn(executor)).response == "half"
+
+
+async def test_an_error_in_mid_stream_is_retried(make, model):
+    error = Raw(b'{"error": {"code": 503, "message": "overloaded"}}\n')
+    model.add(["half", error, Cut(clean=True)], " and the rest")
+    events = await turn(make(limits=Limits(first_backoff=0.01)))
+    assert "overloaded" in events.of(ModelRetry)[0].reason
+    assert events.response == "half and the rest"
 
 
 async def test_seeded_text_cannot_pose_as_another_speaker(executor, model):

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support import PNG, image, next_request, turn, user
+from tests.support import next_request, turn, user
 from turnfsm.executor import ExecutorConfig
-from turnfsm.executor.testing import Call, Cut, HttpError, Spend
+from turnfsm.executor.testing import Call, Spend
 from turnfsm.fsm import CompactionComplete
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -44,43 +44,6 @@ async def test_a_prompt_too_large_to_compact_does_not_kill_the_session(executor,
         await turn(executor, "word " * 30_000, config=config)
     ).error.code == "context_length_exceeded"
     await next_request(executor, model, config=config)
-
-
-@pytest.fixture
-def local(make, model):
-    return make(api="chat", model="llama", base_url=f"{model.url}/v1", api_key=None)
-
-
-async def test_a_local_server_gets_chat_completions(local, model):
-    def add(a: int, b: int):
-        return a + b
-
-    model.add(["So: ", Call("add", {"a": 2, "b": 3})], "5")
-    events = await turn(local, [user([image()])], [add])
-    assert (events.completion.result, events.response) == (5, "So: 5")
-    assert events[-1].usage["total_tokens"] == 30
-    first = model.requests[0]
-    assert (first.path, first.body["model"]) == ("/v1/chat/completions", "llama")
-    assert PNG in first.text and "authorization" not in first.headers
-
-
-async def test_a_local_servers_errors_are_coded(local, model):
-    model.add(HttpError(400, "the request exceeds the available context size"))
-    assert (await turn(local, "too much")).error.code == "context_length_exceeded"
-    assert "too much" not in (await next_request(local, model)).text
-
-
-async def test_the_harness_cannot_tell_that_a_local_stream_ended_early(local, model):
-    model.add(["half", Cut(clean=True)])
-    assert (await turn(local)).response == "half"
-
-
-async def test_what_the_harness_would_drop_for_a_local_server_is_refused(local, model):
-    pdf = {"type": "input_file", "file_data": "data:application/pdf;base64,JVBERg=="}
-    assert "application/pdf" in (await turn(local, [user([pdf])])).error.message
-    assert (await turn(local, "x" * 200_000)).error.code == "context_length_exceeded"
-    assert not model.requests
-    await next_request(local, model)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,128 @@
+import asyncio
+import socket
+
+import psutil
+import pytest
+
+from tests.support import KEY, PNG, image, in_order, interrupt_on, next_request, turn, user
+from turnfsm.executor import ExecutorConfig
+from turnfsm.executor.testing import Call, Cut, Finish, HttpError, Raw, Stall
+from turnfsm.fsm import TextChunk
+
+
+@pytest.fixture
+def make_local(make, model):
+    defaults = {"api": "chat", "model": "llama", "base_url": f"{model.url}/v1", "api_key": None}
+    return lambda **options: make(**{**defaults, **options})
+
+
+@pytest.fixture
+def local(make_local):
+    return make_local()
+
+
+async def test_a_local_server_gets_chat_completions(local, model):
+    def add(a: int, b: int):
+        return a + b
+
+    model.add(["So: ", Call("add", {"a": 2, "b": 3})], "5")
+    events = await turn(local, [user([image()])], [add])
+    assert (events.completion.result, events.response) == (5, "So: 5")
+    assert events[-1].usage["total_tokens"] == 30
+    first = model.requests[0]
+    assert (first.path, first.body["model"]) == ("/v1/chat/completions", "llama")
+    assert PNG in first.text
+
+
+async def test_a_local_servers_errors_are_coded(local, model):
+    model.add(HttpError(400, "the request exceeds the available context size"))
+    assert (await turn(local, "too much")).error.code == "context_length_exceeded"
+    assert "too much" not in (await next_request(local, model)).text
+
+
+def error_frame(message):
+    return Raw(b'data: {"error": {"message": "%s"}}\n\n' % message.encode())
+
+
+@pytest.mark.parametrize(
+    ("end", "code", "cause"),
+    [
+        (Cut(clean=True), "connection_error", "ended before"),
+        (Cut(), "connection_error", "Error"),
+        (Raw(b"data: [DONE]\n\n"), "connection_error", "ended before"),
+        (Raw(b'data: {"choices": [\n\n'), "server_error", "garbled"),
+        (error_frame("out of memory"), "server_error", "out of memory"),
+    ],
+    ids=str,
+)
+async def test_half_a_reply_is_not_a_success(local, model, end, code, cause):
+    model.add(["half", end])
+    events = await turn(local, "the question")
+    assert (events.text, events.error.code) == ("half", code) and cause in events.error.message
+    assert in_order((await next_request(local, model)).text, "the question", "the next prompt")
+
+
+async def test_a_truncated_reply_is_carried_on_and_keep_alives_do_no_harm(local, model):
+    model.add([Raw(b": ping\n\ndata:\n\n"), "half", Finish("MAX_TOKENS")], " and the rest")
+    assert (await turn(local)).response == "half and the rest"
+
+
+async def test_a_call_in_one_long_line(local, model):
+    def size(text: str):
+        return len(text)
+
+    model.add(Call("size", {"text": "x" * 300_000}), "ok")
+    assert (await turn(local, "hi", [size])).completion.result == 300_000
+
+
+async def test_the_key_and_settings_are_sent_only_if_given(make_local, model, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "not for this server")
+    plain = await next_request(make_local(), model)
+    assert "authorization" not in plain.headers
+    assert set(plain.body) == {"model", "messages", "stream", "stream_options"}
+    config = ExecutorConfig(extra={"max_tokens": 99, "reasoning_effort": "low"})
+    full = await next_request(make_local(api_key=KEY), model, config=config)
+    assert full.headers["authorization"] == f"Bearer {KEY}"
+    assert (full.body["max_tokens"], full.body["reasoning_effort"]) == (99, "low")
+
+
+@pytest.mark.parametrize(("given", "used"), [("", "/v1"), ("/v1/", "/v1"), ("/ai/x", "/ai/x")])
+async def test_the_path(make_local, model, given, used):
+    request = await next_request(make_local(base_url=model.url + given), model)
+    assert request.path == f"{used}/chat/completions"
+
+
+async def test_a_proxy_serves_all_but_this_machine(make_local, model, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", model.url)
+    request = await next_request(make_local(base_url="http://llama.invalid/v1"), model)
+    assert request.headers["host"] == "llama.invalid"
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        absent = make_local(base_url=f"http://127.0.0.1:{unused.getsockname()[1]}")
+        assert (await turn(absent)).error.code == "connection_error"
+    assert len(model.requests) == 1
+
+
+def listening():
+    return {c.laddr.port for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+
+
+async def test_the_relay_serves_only_its_harness_and_closes_on_a_stop(make_local, model):
+    before, local = listening(), make_local(api_key=KEY, sessions_per_process=1)
+    await next_request(local, model)
+    (port,) = listening() - before
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: h\r\nContent-Length: 2\r\n\r\n{}")
+    assert b" 404 " in await reader.readline() and len(model.requests) == 1
+    writer.close()
+    model.add(["half", Stall()])
+    assert (await turn(local, each=interrupt_on(local, TextChunk))).kinds[-1] == "TurnCancelled"
+    assert listening() == before
+
+
+async def test_what_the_harness_would_drop_for_a_local_server_is_refused(local, model):
+    pdf = {"type": "input_file", "file_data": "data:application/pdf;base64,JVBERg=="}
+    assert "application/pdf" in (await turn(local, [user([pdf])])).error.message
+    assert (await turn(local, "x" * 200_000)).error.code == "context_length_exceeded"
+    assert not model.requests
+    await next_request(local, model)
