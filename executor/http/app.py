@@ -27,11 +27,14 @@ def create_app(
     idle_limit: float | None = 600,
     turn_limit: float | None = 3600,
     send_limit: float | None = 60,
+    verdict_limit: float | None = 24 * 3600,
 ) -> Starlette:
     """An ASGI app for any number of sessions. It closes the executor when it shuts down."""
     if not isinstance(token, str) or not token.strip():
         raise ValueError("The token must not be empty: anyone could then run the agent.")
-    rules = Rules(ask_approval, ask_policy, heartbeat, idle_limit, turn_limit, send_limit)
+    rules = Rules(
+        ask_approval, ask_policy, heartbeat, idle_limit, turn_limit, send_limit, verdict_limit
+    )
     running: dict[str, Exchange] = {}
 
     async def on_message(key: str, message: bodies.UserMessage) -> ASGIApp:

@@ -1,5 +1,6 @@
 """One turn's approver and policy. The client can add to the executor's own, never overrule them."""
 
+import asyncio
 from typing import Any
 
 from turnfsm.executor.base import Executor
@@ -7,7 +8,7 @@ from turnfsm.executor.callbacks import PolicyRequest, current_call
 from turnfsm.executor.http.client import Client
 from turnfsm.executor.http.rules import Rules
 from turnfsm.fsm import ToolCallRequest
-from turnfsm.mapping.http.bodies import UserMessage
+from turnfsm.mapping.http.bodies import PolicyVerdict, UserMessage
 
 
 class Checks:
@@ -32,7 +33,7 @@ class Checks:
             return True
         if not self._rules.ask_policy:
             return await self._client.approve(name, args)
-        verdict = await self._client.verdict("PHASE_TOOL_CALL", {"name": name, "arguments": args})
+        verdict = await self._verdict("PHASE_TOOL_CALL", {"name": name, "arguments": args}, "DENY")
         if verdict.asks or (verdict.allows and self._rules.ask_approval):
             return await self._client.approve(name, args)
         return verdict.allows
@@ -40,8 +41,15 @@ class Checks:
     async def judge(self, request: PolicyRequest) -> str | None:
         if self._own and (denial := await self._own.own_denial(request)):
             return denial
-        verdict = await self._client.verdict("PHASE_LLM_REQUEST", request)
+        verdict = await self._verdict("PHASE_LLM_REQUEST", request, "ALLOW")
         allowed = verdict.allows
         if verdict.asks:
             allowed = await self._client.approve("the request", request["prompt"], "llm_request")
         return None if allowed else verdict.reason or f"the client answered {verdict.action}"
+
+    async def _verdict(self, phase: str, data: object, default: str) -> PolicyVerdict:
+        try:
+            async with asyncio.timeout(self._rules.verdict_limit):
+                return await self._client.verdict(phase, data)
+        except TimeoutError:
+            return PolicyVerdict("", f"POLICY_ACTION_{default}")

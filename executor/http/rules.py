@@ -11,3 +11,4 @@ class Rules:
     idle_limit: float | None
     turn_limit: float | None
     send_limit: float | None
+    verdict_limit: float | None

@@ -121,6 +121,12 @@ async def test_verdicts_on_a_call(serve, viewer, model, verdict, asked, read):
     assert ("the file's text" in model.requests[-1].text) == read
 
 
+async def test_with_no_verdict_in_time_the_request_goes_and_the_call_does_not(serve, viewer, model):
+    stream = await (await serve(viewer(), ask_policy=True, verdict_limit=0.05)).turn()
+    assert len(stream.of("policy_evaluation.requested")) == 2
+    assert stream.end["status"] == "completed" and "did not approve" in model.requests[-1].text
+
+
 async def test_a_denied_request_never_reaches_the_model(serve, model):
     client = await serve(ask_policy=True)
     error = (await client.turn(each=answering(client, PHASE_LLM_REQUEST="DENY"))).end["error"]
