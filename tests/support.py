@@ -3,16 +3,19 @@
 import asyncio
 import base64
 import contextlib
+import socket
 import sys
 from pathlib import Path
 
 import psutil
+from google.antigravity.types import McpStreamableHttpServer
 
 from turnfsm.executor.antigravity import AntigravityExecutor
 from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, TurnComplete, check_events
 
 KEY = "sk-scripted-0123456789"
 TURNFSM = str(Path(sys.executable).with_name("turnfsm"))
+MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 BACKENDS = ["antigravity", "responses", "chat"]
 PNG = base64.b64encode(b"\x89PNG not really").decode()
 ADD = {
@@ -28,6 +31,8 @@ ADD = {
 
 def build(backend, url, **options):
     options = {"api_key": KEY, "base_url": url, **options}
+    if backend == "antigravity-chat":
+        return AntigravityExecutor(**{"api": "chat", "model": "local", **options})
     if backend == "antigravity":
         return AntigravityExecutor(**options)
     # Not at the top: Omnigent's environment cannot have this SDK.
@@ -119,6 +124,19 @@ async def eventually(holds):
     async with asyncio.timeout(20):
         while not holds():
             await asyncio.sleep(0.01)
+
+
+@contextlib.asynccontextmanager
+async def mcp_over_http():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    process = await asyncio.create_subprocess_exec(sys.executable, MCP_SERVER, str(port))
+    try:
+        await eventually(psutil.Process(process.pid).net_connections)
+        yield McpStreamableHttpServer(name="sums", url=f"http://127.0.0.1:{port}/mcp")
+    finally:
+        process.kill()
+        await process.wait()
 
 
 def shown(request):

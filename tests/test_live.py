@@ -1,11 +1,11 @@
-"""Opt-in, as it spends tokens on a live service: set TURNFSM_LIVE=1 and a key."""
+"""Opt-in, as these need a real model: see CONTRIBUTING.md."""
 
 import os
 
 import pytest
 
-from tests.support import build, interrupt_on, turn
-from turnfsm.fsm import ToolCallRequest
+from tests.support import build, image, interrupt_on, turn, user
+from turnfsm.fsm import TextChunk, ToolCallRequest
 
 KEYS = {"antigravity": "GEMINI_API_KEY", "responses": "OPENAI_API_KEY", "chat": "OPENAI_API_KEY"}
 
@@ -33,3 +33,18 @@ async def test_a_tool_an_interrupt_and_memory(backend):
         assert events.kinds[-1] == "TurnCancelled"
         events = await turn(executor, "With no tool: what was the first password?", [password])
         assert "quince" in events.response.lower()
+
+
+@pytest.mark.parametrize("backend", ["antigravity-chat", "chat", "responses"])
+async def test_a_local_server(backend):
+    """Asks nothing of the model's wits, so the smallest will do. It must be a text-only one."""
+    if not (url := os.environ.get("TURNFSM_LOCAL_URL")):
+        pytest.skip("set TURNFSM_LOCAL_URL to a llama.cpp server's address")
+    async with build(backend, url, api_key=None, model="local") as executor:
+        first = await turn(executor, "Say hello.")
+        assert first.response and first[-1].usage["output_tokens"]
+        assert (await turn(executor, "word " * 30_000)).error.code == "context_length_exceeded"
+        assert (await turn(executor, [user([image()])])).error.code == "invalid_request"
+        each = interrupt_on(executor, TextChunk)
+        last = await turn(executor, "Tell a long story.", each=each)
+        assert last.text and last.kinds[-1] == "TurnCancelled"
