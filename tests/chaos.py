@@ -6,6 +6,7 @@ The seed fixes what each turn does, but not how the turns interleave.
 import asyncio
 import contextlib
 import gc
+import json
 import random
 import re
 import tempfile
@@ -15,8 +16,8 @@ from collections import Counter
 import click
 import psutil
 
-from tests.support import BACKENDS, build, harnesses, image, user
-from turnfsm.executor import Limits, current_call
+from tests.support import BACKENDS, build, harnesses, image, mcp_over_http, user
+from turnfsm.executor import ExecutorConfig, Limits, current_call
 from turnfsm.executor.testing import (
     Call,
     Cut,
@@ -32,6 +33,8 @@ from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, check_events
 MARK = re.compile(r"\[s(\d+)-t(\d+)\]")
 PROMPT = re.compile(r"ask\[s(\d+)-t(\d+)\]")
 HANG = 90
+VARIANTS = [*BACKENDS, "antigravity-chat"]
+SCHEMA = {"type": "object", "properties": {"tag": {"type": "string"}}}
 LIMITS = Limits(model_silence=8, tool=3, retries=2, first_backoff=0.02, idle_sessions=10)
 
 
@@ -48,6 +51,9 @@ def plan_replies(rng, tag, workspace):
             command = {"CommandLine": f"echo '{tag}'", "Cwd": workspace, "WaitMsBeforeAsync": 5000}
             view = {"AbsolutePath": rng.choice([f"{workspace}/missing", "/outside"])}
             return rng.choice([Call("run_command", command), Call("view_file", view)])
+        if workspace and rng.random() < 0.15:
+            mcp = [Call("mcp_sums_echo", {"tag": tag}), Call("mcp_sums_explode")]
+            return rng.choice(mcp)
         kind = rng.choice(["echo", "echo", "echo", "fail", "fail", "nonsense", "linger"])
         return Call(kind, {"tag": tag} if rng.random() < 0.9 else {})
 
@@ -115,7 +121,11 @@ class Chaos:
         (upset,) = rng.choices(list(upsets), list(upsets.values()))
         slow, approve = rng.random() < 0.15, rng.random() < 0.3
         attach, deny = rng.random() < 0.1, rng.random() < 0.03
-        events = []
+        extra, events = {}, []
+        if rng.random() < 0.1:
+            extra["response_schema"] = SCHEMA
+            answer = Call("finish", {"tag": tag}) if self.workspace else json.dumps({"tag": tag})
+            self.scripts[tag].insert(rng.randrange(2), answer)
 
         async def policy(request):
             await asyncio.sleep(0.002)
@@ -131,6 +141,7 @@ class Chaos:
             stream = executor.run_turn(
                 [user(prompt)],
                 tools,
+                config=ExecutorConfig(extra=extra),
                 policy=policy,
                 session_id=key,
                 approver=approver if approve else None,
@@ -167,7 +178,13 @@ class Chaos:
     def judge(self, events, tag, left):
         said = "".join(event.text for event in events if isinstance(event, TextChunk))
         results = str([(e.result, e.error) for e in events if isinstance(e, ToolCallComplete)])
-        assert {mark(*found) for found in MARK.findall(said + results)} <= {tag}, (tag, events)
+        output = getattr(events and events[-1], "structured_output", None)
+        found = MARK.findall(f"{said} {results} {output}")
+        assert {mark(*numbers) for numbers in found} <= {tag}, (tag, events)
+        self.tally["structured outputs"] += output is not None
+        self.tally["MCP calls"] += sum(
+            "server" in e.metadata for e in events if isinstance(e, ToolCallComplete)
+        )
         self.tally.update(f"calls {e.status}" for e in events if isinstance(e, ToolCallComplete))
         ending = "left by the host" if left else type(events[-1]).__name__
         if not left and isinstance(events[-1], ExecutorError):
@@ -191,15 +208,15 @@ class Chaos:
             await executor.close_session(str(session))
 
 
-async def at_rest():
+async def at_rest(helpers):
     async with asyncio.timeout(20):
-        while psutil.Process().children():
+        while set(psutil.Process().children()) - helpers:
             await asyncio.sleep(0.1)
     await asyncio.sleep(0.2)
     gc.collect()
     me = psutil.Process()
     return {
-        "processes": len(me.children(recursive=True)),
+        "processes": len(set(me.children(recursive=True)) - helpers),
         "descriptors": me.num_fds(),
         "tasks": len(asyncio.all_tasks()),
         "objects": len(gc.get_objects()),
@@ -210,10 +227,13 @@ async def at_rest():
 async def run(backend, turns, sessions, seed, rounds=4):
     """Returns the tally, and what the process held after each round."""
     each, levels = turns // sessions // rounds, []
-    with tempfile.TemporaryDirectory() as folder:
+    async with contextlib.AsyncExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         options = {"limits": LIMITS, "state_dir": f"{folder}/state"}
-        if backend == "antigravity":
+        if backend.startswith("antigravity"):
             options |= {"builtin_tools": ["run_command", "view_file"], "workspace": folder}
+            options["mcp_servers"] = [await stack.enter_async_context(mcp_over_http())]
+        helpers = set(psutil.Process().children())
         async with (
             ScriptedModel() as model,
             build(backend, model.url, approver=agree, **options) as executor,
@@ -221,7 +241,7 @@ async def run(backend, turns, sessions, seed, rounds=4):
             chaos = Chaos(seed, model, options.get("workspace"))
             for start in range(0, each * rounds, each):
                 await chaos.round(executor, sessions, range(start, start + each))
-                levels.append(await at_rest())
+                levels.append(await at_rest(helpers))
     first, last = levels[0], levels[-1]
     assert all(last[name] <= first[name] for name in ("processes", "descriptors", "tasks")), levels
     assert last["objects"] < first["objects"] * 1.05 and last["MiB"] < first["MiB"] * 1.2, levels
@@ -229,7 +249,7 @@ async def run(backend, turns, sessions, seed, rounds=4):
 
 
 @click.command()
-@click.option("--backend", "backends", type=click.Choice(BACKENDS), multiple=True, default=BACKENDS)
+@click.option("--backend", "backends", type=click.Choice(VARIANTS), multiple=True, default=VARIANTS)
 @click.option("--turns", default=2000)
 @click.option("--sessions", default=50)
 @click.option("--seed", default=1)

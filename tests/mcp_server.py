@@ -5,7 +5,7 @@ import sys
 
 from mcp.server.mcpserver import MCPServer
 
-server = MCPServer("sums")
+server = MCPServer("sums", log_level="CRITICAL")
 
 
 @server.tool()
@@ -16,6 +16,11 @@ def multiply(a: int, b: int) -> int:
 @server.tool()
 def run_command(size: int) -> str | None:
     return "x" * size or None
+
+
+@server.tool()
+def echo(tag: str) -> str:
+    return tag
 
 
 @server.tool()

@@ -1,18 +1,16 @@
 import asyncio
-import socket
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from google.antigravity.types import McpStdioServer, McpStreamableHttpServer
+from google.antigravity.types import McpStdioServer
 
-from tests.support import eventually, is_running, next_request, turn
+from tests.support import MCP_SERVER, eventually, is_running, mcp_over_http, next_request, turn
 from turnfsm.executor.testing import Call
 from turnfsm.fsm import ToolCallComplete, ToolCallRequest
 
-SERVER = str(Path(__file__).parents[1] / "mcp_server.py")
-STDIO = McpStdioServer(name="sums", command=sys.executable, args=[SERVER])
+STDIO = McpStdioServer(name="sums", command=sys.executable, args=[MCP_SERVER])
 
 
 @pytest.fixture(params=["stdio", "http"])
@@ -20,13 +18,8 @@ async def server(request):
     if request.param == "stdio":
         yield STDIO
         return
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    process = await asyncio.create_subprocess_exec(sys.executable, SERVER, str(port))
-    await eventually(psutil.Process(process.pid).net_connections)
-    yield McpStreamableHttpServer(name="sums", url=f"http://127.0.0.1:{port}/mcp")
-    process.kill()
-    await process.wait()
+    async with mcp_over_http() as server:
+        yield server
 
 
 async def test_arguments_results_errors_and_the_servers_name(server, make, model):
@@ -73,7 +66,7 @@ async def test_a_stop_ends_the_call_and_the_server(make, model):
     def listener(move):
         if move.trigger == "start":
             family = psutil.Process().children(recursive=True)
-            servers.extend(child for child in family if SERVER in child.cmdline())
+            servers.extend(child for child in family if MCP_SERVER in child.cmdline())
             asyncio.get_running_loop().call_later(0.2, stop)
 
     def stop():
@@ -92,8 +85,8 @@ async def test_a_server_that_cannot_start_is_named(make):
 
 
 async def test_results_of_any_size_under_a_built_ins_name(make, model, monkeypatch):
-    monkeypatch.chdir(Path(SERVER).parent)
-    server = McpStdioServer(name="sums", command=sys.executable, args=[Path(SERVER).name])
+    monkeypatch.chdir(Path(MCP_SERVER).parent)
+    server = McpStdioServer(name="sums", command=sys.executable, args=[Path(MCP_SERVER).name])
     model.add(*(Call("mcp_sums_run_command", {"size": size}) for size in (0, 30_000)), "ok")
     done = (await turn(make(mcp_servers=[server]))).of(ToolCallComplete)
     assert [(d.status, d.result) for d in done] == [("success", None), ("success", "x" * 30_000)]
