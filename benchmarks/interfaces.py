@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -79,7 +80,13 @@ async def bare_runner(model_class):
 
 INTERFACES = {
     "Antigravity, in process": lambda: in_process(AntigravityExecutor()),
-    "Antigravity, over HTTP": over_http,
+    "with a `state_dir`": lambda: in_process(
+        AntigravityExecutor(state_dir=tempfile.mkdtemp(dir=Path.home()))
+    ),
+    'with `api="chat"`': lambda: in_process(
+        AntigravityExecutor("model", api="chat", base_url=os.environ["OPENAI_BASE_URL"])
+    ),
+    "over HTTP": over_http,
     "OpenAI Responses": lambda: in_process(OpenAIAgentsExecutor()),
     "its bare `Runner`": lambda: bare_runner(agents.OpenAIResponsesModel),
     "OpenAI Chat": lambda: in_process(OpenAIAgentsExecutor(api="chat")),
@@ -89,10 +96,10 @@ INTERFACES = {
 
 async def one_round(interface):
     async with interface() as say:
-        for key in "abcde":
-            await say(key, "hi")
+        await say("cold", "hi")
         return [
-            await median_time(lambda n: say("abcde"[n % 5], "hi"), 20, pause=0.02),
+            await median_time(lambda n: say(f"s{n}", "hi"), 9, pause=0.1),
+            await median_time(lambda n: say(f"s{n % 5}", "hi"), 20, pause=0.02),
             await median_time(lambda n: say(f"tools{n}", "do:calls=10"), 3) / 10,
             await timed(say("long", "do:chunks=1200")),
         ]
@@ -107,8 +114,8 @@ def start_up(*command):
 with scripted_world() as environment:
     os.environ.clear()
     os.environ.update(environment)
-    print("| Interface | A warm turn, ms | A tool round trip, ms | 1,200 paced chunks, ms |")
-    print("|---" * 4 + "|")
+    print("| Interface | First turn, ms | Warm turn, ms | Tool round trip, ms | 1,200 chunks, ms |")
+    print("|---" * 5 + "|")
     for name, interface in INTERFACES.items():
         rounds = [asyncio.run(one_round(interface)) for _ in range(ROUNDS)]
         print(f"| {name.strip()} | {' | '.join(map(spread, zip(*rounds, strict=True)))} |")

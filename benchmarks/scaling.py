@@ -1,6 +1,7 @@
 """Our own cost: a step through the machines, ten times the usual sizes, and 1,000 sessions."""
 
 import asyncio
+import gc
 import os
 import time
 import tracemalloc
@@ -106,11 +107,15 @@ async def thousand_sessions():
                 )
                 peak = max(peak, await asyncio.to_thread(mebibytes))
 
+        collector = []  # when each garbage collection began and ended
+        gc.callbacks.append(lambda phase, info: collector.append(time.perf_counter() * 1000))
         with stalls() as late:
             seconds = [await timed(everyone()) / 1000 for _ in range(2)]
+    longest = max(end - start for start, end in zip(collector[::2], collector[1::2], strict=False))
     print(
         f"1,000 sessions, 50 at a time: first turns {figure(seconds[0])} s, second turns "
-        f"{figure(seconds[1])} s, at most {figure(peak)} MiB, worst stall {figure(max(late))} ms"
+        f"{figure(seconds[1])} s, at most {figure(peak)} MiB, worst stall {figure(max(late))} ms, "
+        f"longest garbage collection {figure(longest)} ms"
     )
 
 
