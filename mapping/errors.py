@@ -14,7 +14,7 @@ _OVERFLOW = re.compile(
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
 # llama.cpp and Ollama refuse an attachment with a 500, which no retry would cure.
 _UNREADABLE = re.compile(r"input is not supported|missing data required for image input")
-_ADDRESS = re.compile(r"https?://([^/\s]*@)?([^/\s:]+|\[[\w:.]+\])(:\d+)?(/|$)")
+_ADDRESS = re.compile(r"https?://([^/\s]*@)?([^/\s:]+|\[[\w:.]+\])(?::(\d{1,5}))?(/|$)")
 _BY_STATUS = {
     401: ErrorCode.AUTHENTICATION_ERROR,
     403: ErrorCode.AUTHENTICATION_ERROR,
@@ -23,6 +23,8 @@ _BY_STATUS = {
     504: ErrorCode.TIMEOUT,
 }
 _REJECTIONS = (400, 413, 415, 422)
+_LONGEST_MESSAGE = 10_000
+BROKEN_OFF = ("error", "abort")  # finish reasons by which gateways and vLLM say that a reply failed
 
 
 def invalid(message: str) -> Failure:
@@ -33,12 +35,14 @@ def require_usable(api_key: object, base_url: object) -> None:
     key = api_key.strip() if isinstance(api_key, str) else "" if api_key is None else "\0"
     if not (key.isascii() and key.isprintable()):
         raise invalid("The API key must be one line of ASCII text.")
-    if base_url and not _ADDRESS.match(str(base_url)):
+    address = _ADDRESS.match(str(base_url))
+    if base_url and not (address and int(address[3] or 0) < 2**16):
         raise invalid("base_url must be an address such as http://host:8000/v1.")
 
 
 def from_http(status: int | None, message: str) -> Failure:
     """`status` is None where the provider failed in mid-stream."""
+    message = message[:_LONGEST_MESSAGE]  # a gateway may send a whole page
     if "insufficient_quota" in message:  # a 429 that waiting does not cure
         return Failure(ErrorCode.LIMIT_EXCEEDED, message)
     if status in _BY_STATUS:
@@ -54,8 +58,24 @@ def from_http(status: int | None, message: str) -> Failure:
     return Failure(ErrorCode.SERVER_ERROR, message)
 
 
-def in_stream(message: str) -> Failure:
-    return from_http(429 if "rate_limit" in message else None, message)
+def in_stream(error: object) -> Failure:
+    """For an error object, in OpenAI's form, that came after a status of 200."""
+    fields = error if isinstance(error, dict) else {"message": error}
+    kinds = " ".join(str(fields[name]) for name in ("code", "type") if fields.get(name))
+    message = f"{fields.get('message') or error} ({kinds})".removesuffix(" ()")
+    if re.match(r"[45]\d\d\b", kinds):
+        return from_http(int(kinds[:3]), message)
+    if "rate_limit" in message:
+        return from_http(429, message)
+    return from_http(400 if re.search("invalid_(prompt|request)|image", kinds) else None, message)
+
+
+def require_stream(line: str) -> None:
+    """Some servers answer a wrong path with 200, and a page or a JSON object."""
+    if line.startswith(("<", "{")):
+        raise invalid(
+            f"The server's answer is no event stream. Check base_url. It said: {line:.300}"
+        )
 
 
 def unfinished(reason: str | None) -> Failure:

@@ -37,6 +37,10 @@ def check_endpoint(options: Options, request: Request) -> None:
     if options.api == "chat":
         if not (url and setup.model) or options.vertex:
             raise invalid("api='chat' needs a base_url and a model, and does not go with vertex.")
+        if options.key and "@" in url.split("/")[2]:
+            raise invalid(
+                "Give either an api_key or a user in base_url: they need the same header."
+            )
     elif not options.vertex and (options.project or options.location):
         raise invalid("project and location need vertex=True.")
     elif not (options.vertex or options.key or url):

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import sqlite3
 from collections.abc import Callable
+from pathlib import Path
 
 from google.antigravity.types import Step, UsageMetadata
 from websockets.asyncio.client import ClientConnection
@@ -16,11 +18,12 @@ from turnfsm.executor.antigravity.relay import Relay
 from turnfsm.executor.antigravity.workspace import kill_commands
 from turnfsm.executor.backend import CannotResume
 from turnfsm.executor.driver import Driver
+from turnfsm.executor.tasks import uninterrupted
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.antigravity.mapper import Rest, StepMapper
-from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, render
+from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, longest_text, render
 from turnfsm.mapping.antigravity.signals import Idle
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Prompt
@@ -39,6 +42,7 @@ class HarnessConversation:
         self._options = options
         self._socket: ClientConnection | None = None
         self._relay: Relay | None = None
+        self._longest_text = LONGEST_TEXT
         self._spent = UsageMetadata()
         self._answers: Answers | None = None
         self._mapper: StepMapper | None = None  # of the turn that the harness is working on
@@ -48,14 +52,20 @@ class HarnessConversation:
         if options.api == "chat":
             self._relay = Relay(options.url or "", options.key, setup.settings)
             relay_url = await self._relay.start()
+        else:
+            self._longest_text = longest_text(setup.settings.compaction_threshold)
         opening = options.opening(setup, folder, self.id, relay_url, resume=resume)
+        database = folder / f"{self.id}.db"
         # A harness that closes a conversation properly leaves no write-ahead log.
-        crashed = (folder / f"{self.id}.db-wal").exists()
-        self._socket = await self.harness.connect()
-        await self._socket.send(opening, text=True)
-        frame = await self._socket.recv(decode=False)
-        self.prompts_held, self._spent, has_open_builtin = sdk.parse_opened(frame)
-        if crashed and has_open_builtin:  # the harness might run it now, unannounced
+        crashed = database.with_suffix(".db-wal").exists()
+        past = await self._connect(opening)
+        if past.has_failed_compaction:
+            await self._halt_harness()
+            await uninterrupted(asyncio.to_thread(_forget_failed_compaction, database))
+            past = await self._connect(opening)
+        self.prompts_held, self._spent = past.prompts, past.spent
+        # After a crash, the harness might run an unfinished built-in now, unannounced.
+        if past.has_failed_compaction or (crashed and past.has_open_builtin):
             raise CannotResume
 
     def is_alive(self) -> bool:
@@ -69,6 +79,8 @@ class HarnessConversation:
         mapper = self._mapper = StepMapper(driver.turn, model_of(setup), harness_tools, self._spent)
         scratch = self.harness.place.scratch
         answers = self._answers = Answers(driver, mapper, self._send, self._options, scratch)
+        if self._relay:  # the harness is silent while a model reasons, or writes a call
+            self._relay.on_chunk = driver.clock.sign_of_life
         self.prompts_held += 1
         await self._send(frame)
         while True:
@@ -111,6 +123,11 @@ class HarnessConversation:
             await self.halt()
         finally:
             await self._pool.release(self.harness, linger=linger)
+
+    async def _connect(self, opening: bytes) -> sdk.Past:
+        self._socket = await self.harness.connect()
+        await self._socket.send(opening, text=True)
+        return sdk.parse_opened(await self._socket.recv(decode=False))
 
     async def _halt_harness(self) -> None:
         mapper, self._mapper = self._mapper, None
@@ -155,7 +172,7 @@ class HarnessConversation:
         await closing
 
     def _frame(self, prompt: Prompt) -> bytes:
-        text, attachments = render(prompt)
+        text, attachments = render(prompt, self._longest_text)
         if self._options.api == "chat" and any(a.mime_type == OVERFLOW_TYPE for a in attachments):
             message = f"The harness cannot send over {LONGEST_TEXT} bytes at once with api='chat'."
             raise Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
@@ -165,3 +182,12 @@ class HarnessConversation:
         with contextlib.suppress(*SOCKET_ERRORS):  # the reader will report it
             if self._socket:
                 await self._socket.send(frame, text=True)
+
+
+def _forget_failed_compaction(database: Path) -> None:
+    """Seeding anew would undo the earlier compactions, and might overflow the context."""
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(database, isolation_level=None)) as connection,
+    ):
+        connection.execute(sdk.FORGET_FAILED_COMPACTION)

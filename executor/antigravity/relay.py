@@ -8,6 +8,7 @@ import io
 import re
 import secrets
 import urllib.request
+from collections.abc import Callable
 
 import aiohttp
 from aiohttp import web
@@ -15,7 +16,7 @@ from yarl import URL
 
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
-from turnfsm.mapping.antigravity.chat import END_OF_STREAM, amended, finishes_reply
+from turnfsm.mapping.antigravity.chat import amended, data_of, finishes_reply
 from turnfsm.mapping.errors import from_http, unfinished
 from turnfsm.mapping.settings import Settings
 from turnfsm.mapping.text import describe
@@ -26,6 +27,7 @@ _LONGEST_LINE = 2**24  # some servers send a whole tool call as one
 class Relay:
     def __init__(self, base_url: str, key: str | None, settings: Settings) -> None:
         self.failure: Failure | None = None  # of the last request; the harness only sees a hang-up
+        self.on_chunk: Callable[[], None] = lambda: None
         base = URL(base_url)
         path = f"{base.path.rstrip('/') or '/v1'}/chat/completions"
         self._url = base.with_path(path, keep_query=True)
@@ -33,6 +35,7 @@ class Relay:
         self._secret = secrets.token_hex()  # other users of this machine can reach the port
         self._client = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {key.strip()}"} if key else None,
+            connector=aiohttp.TCPConnector(force_close=True),  # nothing retries a stale connection
             timeout=aiohttp.ClientTimeout(),  # time limits are the driver's
             read_bufsize=_LONGEST_LINE,
             proxy=_proxy_for(base),
@@ -58,6 +61,8 @@ class Relay:
             await self._pass_on(request, stream)
         except Failure as failure:
             self.failure = failure
+        except aiohttp.ClientResponseError as error:  # its text has a URL, and any password in it
+            self.failure = Failure(ErrorCode.CONNECTION_ERROR, f"{error.status}: {error.message}")
         except Exception as error:
             self.failure = Failure(ErrorCode.CONNECTION_ERROR, describe(error))
         if self.failure and request.transport:
@@ -72,17 +77,23 @@ class Relay:
                 text = await reply.text(errors="replace")
                 raise from_http(reply.status, f"HTTP {reply.status}: {text}")
             await stream.prepare(request)
-            finished = False
+            last_chunk = b""
             async for line in reply.content:
-                if END_OF_STREAM.match(line):  # the harness would stop listening to us
+                if (data := data_of(line)) == b"[DONE]":
                     break
-                finished |= finishes_reply(line)
-                await stream.write(line)
-        if not finished:
+                if data:
+                    self.on_chunk()
+                    if finishes_reply(data):  # it waits, or the harness may miss the usage after it
+                        data, last_chunk = last_chunk, data
+                if data:
+                    await stream.write(b"data: %s\n\n" % data)
+        if not last_chunk:
             raise unfinished(None)
+        await stream.write(b"data: %s\n\n" % last_chunk)
 
 
 def _proxy_for(url: URL) -> str | None:
-    host = url.host or ""
+    host, proxies = url.host or "", urllib.request.getproxies()
     direct = re.fullmatch(r"localhost|127\.[\d.]+|::1", host) or urllib.request.proxy_bypass(host)
-    return None if direct else urllib.request.getproxies().get(url.scheme)
+    proxy = None if direct else proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -14,14 +14,14 @@ from turnfsm.executor.driver import Driver
 from turnfsm.executor.openai_agents.journal import Journal
 from turnfsm.executor.openai_agents.streams import ChatModel
 from turnfsm.fsm.table import IllegalTrigger
-from turnfsm.mapping.errors import unfinished
+from turnfsm.mapping.errors import BROKEN_OFF, unfinished
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.openai_agents import errors
 from turnfsm.mapping.openai_agents.items import alternating, of_prompt
 from turnfsm.mapping.openai_agents.mapper import ReplyMapper, Requested
 from turnfsm.mapping.record import Prompt
 
-_UNFINISHED = (None, "length", "content_filter")
+_UNFINISHED = (None, "length", "content_filter", *BROKEN_OFF)
 
 
 class ModelConversation:

@@ -11,6 +11,7 @@ from openai import AsyncOpenAI, AsyncStream
 from openai._streaming import ServerSentEvent, SSEDecoder
 from openai.types.chat import ChatCompletionChunk
 
+from turnfsm.mapping.errors import require_stream
 from turnfsm.mapping.messages import is_text_block
 
 
@@ -18,6 +19,7 @@ class _NoBlankFrames(SSEDecoder):
     """Gateways send an empty `data:` as a keep-alive, which the client would parse as JSON."""
 
     def decode(self, line: str) -> ServerSentEvent | None:
+        require_stream(line)
         event = super().decode(line)
         return event if event and event.data.strip() else None
 

@@ -1,16 +1,13 @@
 """What the harness leaves out of a Chat Completions request, and overlooks in the reply."""
 
-import re
 from typing import Any
 
 import msgspec
 
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
-from turnfsm.mapping.errors import in_stream
+from turnfsm.mapping.errors import BROKEN_OFF, in_stream, require_stream, unfinished
 from turnfsm.mapping.settings import Settings
-
-END_OF_STREAM = re.compile(rb"data: ?\[DONE]")
 
 
 class _Choice(msgspec.Struct):
@@ -31,15 +28,24 @@ def amended(request: bytes, settings: Settings) -> bytes:
     return msgspec.json.encode(body | {name: value for name, value in own.items() if value})
 
 
-def finishes_reply(line: bytes) -> bool:
-    """Raises `Failure` for a line of the stream that reports an error, or is garbled."""
-    data = line.removeprefix(b"data:").strip() if line.startswith(b"data:") else b""
-    if not data:
-        return False
+def data_of(line: bytes) -> bytes:
+    """Empty for a line of the stream that holds no chunk."""
+    require_stream(line[:300].decode(errors="replace"))
+    field, _, data = line.partition(b":")
+    if field == b"error":  # older llama.cpp servers
+        return b'{"error":%s}' % data
+    return data.strip() if field == b"data" else b""
+
+
+def finishes_reply(data: bytes) -> bool:
+    """Raises `Failure` for a chunk that reports an error, or is garbled."""
     try:
         chunk = msgspec.json.decode(data, type=_Chunk)
     except ValueError as error:
         raise Failure(ErrorCode.SERVER_ERROR, f"The model's stream is garbled: {error}") from None
     if chunk.error:
-        raise in_stream(str(chunk.error))
-    return any(choice.finish_reason for choice in chunk.choices or ())
+        raise in_stream(chunk.error)
+    reason = chunk.choices[0].finish_reason if chunk.choices else None
+    if reason in BROKEN_OFF:
+        raise unfinished(reason)
+    return bool(reason)

@@ -19,7 +19,12 @@ _FRAMING_TAG = re.compile(
 )
 
 
-def render(prompt: Prompt) -> tuple[str, list[Attachment]]:
+def longest_text(compaction_threshold: int | None) -> int:
+    """The harness refuses a prompt whose text alone, at 4 bytes a token, is over the threshold."""
+    return min(LONGEST_TEXT, 3 * (compaction_threshold or LONGEST_TEXT))
+
+
+def render(prompt: Prompt, room: int) -> tuple[str, list[Attachment]]:
     attachments: list[Attachment] = []
     sections = {}
     if prompt.history:
@@ -30,7 +35,7 @@ def render(prompt: Prompt) -> tuple[str, list[Attachment]]:
     sections["The user's message"] = _FRAMING_TAG.sub("&lt;", request) or CARRY_ON
 
     # The harness silently cuts a long text, but passes a text file on whole.
-    room, texts = LONGEST_TEXT, []
+    texts = []
     for title, text in reversed(sections.items()):
         encoded = text.encode()
         if len(encoded) > room:

@@ -13,6 +13,7 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
+from attrs import frozen
 from google.antigravity import types
 from google.antigravity.connections.local.event_processor import LocalConnectionStep
 from google.antigravity.connections.local.local_connection import LocalConnectionStrategy
@@ -124,6 +125,7 @@ class _PastStep(msgspec.Struct, rename="camel"):
     source: str = ""
     state: str = ""
     target: str = ""
+    error_message: str = ""
     custom_tool: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
 
 
@@ -136,16 +138,38 @@ class _OpenedFrame(msgspec.Struct, rename="camel"):
     initialize_conversation_response: _Opened
 
 
-def parse_opened(frame: bytes) -> tuple[int, types.UsageMetadata, bool]:
-    """The prompts held, the tokens spent, and whether the last turn left a built-in unfinished."""
+@frozen
+class Past:
+    """What a conversation holds as it opens."""
+
+    prompts: int
+    spent: types.UsageMetadata
+    has_open_builtin: bool
+    has_failed_compaction: bool  # the harness would then fail every turn with the stored error
+
+
+def parse_opened(frame: bytes) -> Past:
     opened = _decode(frame, type=_OpenedFrame).initialize_conversation_response
-    prompts, unfinished = 0, False
+    prompts, unfinished, stuck = 0, False, False
     for step in opened.history:
         if step.source == "SOURCE_USER":
             prompts, unfinished = prompts + 1, False
         elif (step.target, step.state) == ("TARGET_ENVIRONMENT", "STATE_ACTIVE"):
             unfinished |= not step.custom_tool
-    return prompts, _usage(opened.cumulative_usage), unfinished
+        elif step.source == "SOURCE_MODEL":
+            stuck = False
+        elif step.state == "STATE_ERROR":
+            stuck |= "CORTEX_STEP_TYPE_CHECKPOINT" in step.error_message
+    return Past(prompts, _usage(opened.cumulative_usage), unfinished, stuck)
+
+
+# For the conversation's database. A step's type 23 is a compaction and 15 a reply; 7 is "failed".
+FORGET_FAILED_COMPACTION = """
+    DELETE FROM steps WHERE idx >= (
+        SELECT min(idx) FROM steps WHERE step_type = 23 AND status = 7
+        AND idx > (SELECT coalesce(max(idx), -1) FROM steps WHERE step_type = 15)
+    )
+"""
 
 
 def parse(frame: bytes) -> Signal | None:
@@ -159,7 +183,8 @@ def parse(frame: bytes) -> Signal | None:
     if total := event.get("usageUpdate", {}).get("total"):
         return _usage(total)
     state = event.get("trajectoryStateUpdate", {})
-    if state.get("state") in ("STATE_FULLY_IDLE", "STATE_CANCELLED"):
+    # With a steering message waiting, a fatal error comes on a state of "running".
+    if state.get("error") or state.get("state") in ("STATE_FULLY_IDLE", "STATE_CANCELLED"):
         return Idle(state.get("error", ""))
     return None
 

@@ -23,7 +23,7 @@ def classify(error: Exception) -> Failure:
         case openai.APIStatusError():
             return from_http(error.status_code, error.message)
         case openai.APIError():
-            return in_stream(f"{error.message} ({error.body})")
+            return in_stream(error.body or error.message)
         case agents.UserError():  # the SDK cannot put some item into this API's form
             return Failure(ErrorCode.INVALID_REQUEST, describe(error), rejected=True)
     return from_http(None, describe(error))

@@ -66,7 +66,7 @@ class ReplyMapper:
             case "response.output_item.done":
                 self._streamed.append(event.item)
             case "error":
-                raise errors.in_stream(f"{event.message} ({event.code})")
+                raise errors.in_stream({"message": event.message, "code": event.code})
 
     def finish(self, history: list[Item], *, structured: bool) -> None:
         """Calls are announced only now, so that a reply that fails midway has none."""
@@ -137,7 +137,7 @@ class ReplyMapper:
 
 def _failure_of(response: Response) -> Failure | None:
     if response.error:
-        return errors.in_stream(f"{response.error.message} ({response.error.code})")
+        return errors.in_stream(dict(response.error))
     if response.status in ("incomplete", "failed"):
         details = response.incomplete_details
         return errors.unfinished((details and details.reason) or response.status)

@@ -138,6 +138,8 @@ async def test_vertex(make, model):
         ({"vertex": True, "api_key": None, "base_url": None}, "project and location"),
         ({"project": "p"}, "vertex=True"),
         ({"base_url": "localhost:80"}, "http://"),
+        ({"base_url": "http://localhost:99999"}, "http://"),
+        ({"api": "chat", "model": "m", "base_url": "http://a:b@localhost"}, "either"),
         ({"sessions_per_process": 0}, "sessions_per_process"),
         ({"api": "chat"}, "model"),
         ({"model": "a b?c"}, "name"),

@@ -4,9 +4,9 @@ import socket
 import psutil
 import pytest
 
-from tests.support import KEY, PNG, image, in_order, interrupt_on, next_request, turn, user
+from tests.support import KEY, PNG, image, interrupt_on, next_request, turn, user
 from turnfsm.executor import ExecutorConfig
-from turnfsm.executor.testing import Call, Cut, Finish, HttpError, Raw, Stall
+from turnfsm.executor.testing import Call, Finish, HttpError, Raw, Spend, Stall
 from turnfsm.fsm import TextChunk
 
 
@@ -40,31 +40,15 @@ async def test_a_local_servers_errors_are_coded(local, model):
     assert "too much" not in (await next_request(local, model)).text
 
 
-def error_frame(message):
-    return Raw(b'data: {"error": {"message": "%s"}}\n\n' % message.encode())
+async def test_a_truncated_reply_is_carried_on_and_billed(local, model):
+    model.add(["half", Finish("MAX_TOKENS"), Spend(1000, 500)], " and the rest")
+    events = await turn(local)
+    assert (events.response, events[-1].usage["total_tokens"]) == ("half and the rest", 1515)
 
 
-@pytest.mark.parametrize(
-    ("end", "code", "cause"),
-    [
-        (Cut(clean=True), "connection_error", "ended before"),
-        (Cut(), "connection_error", "Error"),
-        (Raw(b"data: [DONE]\n\n"), "connection_error", "ended before"),
-        (Raw(b'data: {"choices": [\n\n'), "server_error", "garbled"),
-        (error_frame("out of memory"), "server_error", "out of memory"),
-    ],
-    ids=str,
-)
-async def test_half_a_reply_is_not_a_success(local, model, end, code, cause):
-    model.add(["half", end])
-    events = await turn(local, "the question")
-    assert (events.text, events.error.code) == ("half", code) and cause in events.error.message
-    assert in_order((await next_request(local, model)).text, "the question", "the next prompt")
-
-
-async def test_a_truncated_reply_is_carried_on_and_keep_alives_do_no_harm(local, model):
-    model.add([Raw(b": ping\n\ndata:\n\n"), "half", Finish("MAX_TOKENS")], " and the rest")
-    assert (await turn(local)).response == "half and the rest"
+async def test_an_error_line_of_an_older_llama_cpp(local, model):
+    model.add(Raw(b'error: {"code":400,"message":"the request exceeds the available context"}\n\n'))
+    assert (await turn(local)).error.code == "context_length_exceeded"
 
 
 async def test_a_call_in_one_long_line(local, model):
@@ -92,8 +76,15 @@ async def test_the_path(make_local, model, given, used):
     assert request.path == f"{used}/chat/completions"
 
 
-async def test_a_proxy_serves_all_but_this_machine(make_local, model, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", model.url)
+async def test_a_proxys_password_stays_out_of_errors(make_local, model, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", model.url.replace("//", "//bob:hunter2@"))
+    error = (await turn(make_local(base_url="https://llama.invalid/v1"))).error
+    assert error.code == "connection_error" and "hunter2" not in error.message
+
+
+@pytest.mark.parametrize(("name", "scheme"), [("HTTP_PROXY", "http://"), ("all_proxy", "")])
+async def test_a_proxy_serves_all_but_this_machine(make_local, model, monkeypatch, name, scheme):
+    monkeypatch.setenv(name, model.url.replace("http://", scheme))
     request = await next_request(make_local(base_url="http://llama.invalid/v1"), model)
     assert request.headers["host"] == "llama.invalid"
     with socket.socket() as unused:

@@ -1,11 +1,12 @@
+import asyncio
 import re
 import socket
 
 import pytest
 
-from tests.support import KEY, assistant, image, in_order, next_request, turn, user
+from tests.support import KEY, assistant, image, in_order, next_request, start, turn, user
 from turnfsm.executor import Limits
-from turnfsm.executor.testing import Call, Cut, Finish, HttpError, Spend, Thought
+from turnfsm.executor.testing import Call, Cut, Finish, Gate, HttpError, Spend, Thought
 from turnfsm.fsm import ModelRetry
 
 QUICK = Limits(retries=2, first_backoff=0.01)
@@ -128,6 +129,25 @@ async def test_a_rejected_prompt_is_left_out_and_the_rest_kept(executor, model, 
         assert (await turn(executor, "more")).response == "fine"
     earlier = ("the earlier prompt", "the earlier result", "the earlier answer")
     assert in_order(model.requests[-1].text, *earlier)
+
+
+@pytest.mark.parametrize(
+    ("status", "code"), [(400, "invalid_request"), (401, "authentication_error")]
+)
+async def test_a_fatal_error_is_not_hidden_by_a_waiting_steer(executor, model, status, code):
+    async def noop():
+        pass
+
+    gate = Gate()
+    model.add(["Let me see.", Call("noop")], [gate, HttpError(status)])
+    running = start(executor, "the question", [noop])
+    await gate.reached.wait()
+    assert await executor.enqueue_session_message("s", "the steer")
+    await asyncio.sleep(0.1)  # for the back end to queue it
+    gate.open()
+    assert (await running).error.code == code
+    request = await next_request(executor, model)
+    assert in_order(request.text, "the question", "Let me see.", "the steer", "the next prompt")
 
 
 async def test_a_rejected_attachment_stays_out_though_the_host_keeps_sending_it(executor, model):
