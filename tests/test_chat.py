@@ -43,6 +43,13 @@ async def test_json_gives_one_event_a_line_and_the_ending_as_the_status(
     assert (process.returncode, events[-1]["type"]) == (status, ending)
 
 
+async def test_a_local_server_gets_its_key_from_the_environment(chat, model, monkeypatch):
+    monkeypatch.setenv("TURNFSM_API_KEY", "local-key")
+    model.add("hi")
+    await (await chat("--api", "chat", "--model", "m", "hello")).communicate()
+    assert model.requests[0].headers["authorization"] == "Bearer local-key"
+
+
 async def test_a_session_is_resumed_and_a_pipe_cannot_approve(chat, model, tmp_path):
     command = {"CommandLine": "touch ran", "Cwd": str(tmp_path), "WaitMsBeforeAsync": 5000}
     model.add("\x1b[2Jreply one", Call("run_command", command), "reply two")

@@ -13,6 +13,9 @@ _OPTIONS = [
     click.option("--backend", type=click.Choice(["antigravity", "openai"]), default="antigravity"),
     click.option("--model", help="The model's name."),
     click.option("--base-url", help="The provider's address, if it is not the usual one."),
+    click.option(
+        "--api-key", envvar="TURNFSM_API_KEY", show_envvar=True, help="That provider's key."
+    ),
     click.option("--api", help="'chat' for a Chat Completions server, such as Ollama."),
     click.option("--tool", "builtin_tools", multiple=True, help="Switch on a built-in tool."),
     click.option("--workspace", type=click.Path(exists=True, file_okay=False), help="Its folder."),
