@@ -14,7 +14,7 @@ PLUGIN := examples/omnigent_plugin
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
-	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/pip || "$$(tests/find-python '3.1[1-9]' $(PYTHON))" -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
 	rm -f $(VENV)/installed-*
 	touch $@
@@ -26,7 +26,7 @@ test: install
 	$(BIN)/pytest -q -n 2
 
 $(OMNIGENT)/installed-$(FILES): pyproject.toml $(shell find $(PLUGIN)/src -name '*.py') $(PLUGIN)/pyproject.toml
-	test -d $(OMNIGENT) || "$$(tests/find-python '3.1[2-9]' $(PYTHON))" -m venv $(OMNIGENT)
+	test -x $(OMNIGENT)/bin/pip || "$$(tests/find-python '3.1[2-9]' $(PYTHON))" -m venv $(OMNIGENT)
 	$(OMNIGENT)/bin/pip install --quiet --editable '.[test,omnigent]' --config-settings editable_mode=strict
 	$(OMNIGENT)/bin/pip install --quiet --no-deps ./$(PLUGIN)
 	rm -rf $(OMNIGENT)/installed-* $(PLUGIN)/build
@@ -63,7 +63,7 @@ mutation: install
 	$(BIN)/python -m tests.mutation
 
 $(PEERS)/installed-$(FILES): pyproject.toml benchmarks/requirements.txt
-	test -d $(PEERS) || "$$(tests/find-python '3.1[2-9]' $(PYTHON))" -m venv $(PEERS)
+	test -x $(PEERS)/bin/pip || "$$(tests/find-python '3.1[2-9]' $(PYTHON))" -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --editable . --config-settings editable_mode=strict \
 		--requirement benchmarks/requirements.txt
 	rm -f $(PEERS)/installed-*

@@ -1,6 +1,8 @@
 import asyncio
 import logging
 import os
+import re
+import resource
 import tempfile
 
 import pytest
@@ -11,6 +13,10 @@ from turnfsm.executor.testing import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# The load test holds both ends of 200 streams, which is more than the usual 1,024 descriptors.
+_soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 4096)), _hard))
 
 
 @pytest.fixture(autouse=True)
@@ -56,11 +62,8 @@ async def make(backend, model, temp, caplog):
         await executor.close()
     assert not harnesses()
     assert not list(temp.iterdir())
-    assert not [
-        task
-        for task in asyncio.all_tasks()
-        if "turnfsm/" in repr(task) and "testing/" not in repr(task)
-    ]
+    modules = [task.get_coro().cr_frame.f_globals["__name__"] for task in asyncio.all_tasks()]
+    assert not [name for name in modules if re.match(r"turnfsm\.(?!executor\.testing)", name)]
     errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
     assert not [error for error in errors if error.name != "openai.agents"]  # it logs each fault
 
