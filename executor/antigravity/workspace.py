@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from turnfsm.mapping.antigravity.builtins import BUILTINS
 from turnfsm.mapping.antigravity.sdk import COMMAND_MARKER
 
 _RECURSIVE = ("search_directory", "find_file")
+_TIME_TO_DIE = 5.0  # seconds; a process that is stuck in the kernel must not hang a stop
 
 
 def trespass(name: str, args: dict[str, Any], workspace: str, stores: Sequence[Path]) -> str | None:
@@ -21,24 +23,22 @@ def trespass(name: str, args: dict[str, Any], workspace: str, stores: Sequence[P
     argument = BUILTINS[name].path_argument
     # The harness matches argument names in any case.
     paths = [value for key, value in args.items() if key.casefold() == argument.casefold()]
-    root = Path(workspace).resolve()
+    root, stores = Path(workspace).resolve(), [store.resolve() for store in stores]
     for path in paths or [None]:
         if not isinstance(path, str) or not os.path.isabs(path) or "\0" in unquote(path):
             return f"{argument} must be an absolute path inside the workspace, {workspace}."
         for real in _readings(path):
             if not real.is_relative_to(root):
                 return f"{path} is outside the workspace, {workspace}."
-            if any(map(is_store_folder, (real, *real.parents))):
+            if any(f in stores or is_store_folder(f) for f in (real, *real.parents)):
                 return f"{path} is in a session store, which tools may not open."
-            if any(real.is_relative_to(store.resolve()) for store in stores):
-                return f"{path} is in the session store, which tools may not open."
             if name in _RECURSIVE and (store := _store_below(real, stores)):
                 return f"{path} holds a session store, {store}. Search the folders beside it."
     return None
 
 
 def _store_below(folder: Path, own: Sequence[Path]) -> Path | None:
-    for store in map(Path.resolve, own):
+    for store in own:
         if store.is_relative_to(folder):
             return store
     for parent, folders, _ in os.walk(folder):
@@ -61,6 +61,15 @@ def kill_commands(conversation: str) -> None:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         killed |= doomed
+    deadline = time.monotonic() + _TIME_TO_DIE
+    while any(map(_is_alive, killed)) and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):  # reaping an orphan is up to init
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _processes_of(conversation: str) -> set[psutil.Process]:

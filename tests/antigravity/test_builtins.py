@@ -177,7 +177,7 @@ async def test_no_command_outlives_a_stop(agent, model, workspace, how):
     else:
         await (executor.close() if how == "close" else executor.interrupt_session("s"))
     assert (await running).statuses == ["error" if how == "crash" else "cancelled"]
-    await eventually(lambda: not sleepers(seconds))
+    assert not sleepers(seconds)
     if how != "close":
         assert in_order((await next_request(executor, model)).text, "first", "the next prompt")
         assert not sleepers(seconds)

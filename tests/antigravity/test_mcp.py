@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import sys
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import psutil
 import pytest
 from google.antigravity.types import McpStdioServer
 
-from tests.support import MCP_SERVER, eventually, is_running, mcp_over_http, next_request, turn
+from tests.support import MCP_SERVER, is_running, mcp_over_http, next_request, turn
 from turnfsm.executor.testing import Call
 from turnfsm.fsm import ToolCallComplete, ToolCallRequest
 
@@ -65,8 +66,9 @@ async def test_a_stop_ends_the_call_and_the_server(make, model):
 
     def listener(move):
         if move.trigger == "start":
-            family = psutil.Process().children(recursive=True)
-            servers.extend(child for child in family if MCP_SERVER in child.cmdline())
+            for child in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    servers.extend([child] if MCP_SERVER in child.cmdline() else [])
             asyncio.get_running_loop().call_later(0.2, stop)
 
     def stop():
@@ -75,7 +77,7 @@ async def test_a_stop_ends_the_call_and_the_server(make, model):
     stops, executor = [], make(mcp_servers=[STDIO], on_transition=listener)
     model.add(Call("mcp_sums_dawdle"))
     assert (await turn(executor)).statuses == ["cancelled"]
-    await eventually(lambda: servers and not any(map(is_running, servers)))
+    assert servers and not any(map(is_running, servers))
     await next_request(executor, model)
 
 
