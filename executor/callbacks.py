@@ -30,6 +30,7 @@ Policy = Callable[[PolicyRequest], Awaitable[str | None]]
 class CurrentCall:
     session_id: str | None
     call_id: str | None  # None in a policy
+    server: str | None = None  # of an MCP tool
 
 
 @frozen
@@ -49,6 +50,12 @@ def current_call() -> CurrentCall | None:
     """Inside a tool, an approver or a policy: the session and the call that it serves."""
     scope = SCOPE.get()
     return scope.call if scope else None
+
+
+def is_mcp_call() -> bool:
+    """An MCP server's tool can have the same name as one of the host's."""
+    call = current_call()
+    return bool(call and call.server)
 
 
 def is_awaited_by(session: object) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from turnfsm.executor.backend import Backend
 from turnfsm.executor.callbacks import SCOPE, CurrentCall, Scope, invoke
@@ -35,6 +35,11 @@ class _Stopped(Exception):
     pass
 
 
+class _Admission(NamedTuple):
+    asked_from: int  # where the turn's messages start in the record
+    follows_rejection: bool
+
+
 class Driver:
     def __init__(
         self, request: Request, session: Session, backend: Backend, limits: Limits, host: Wiring
@@ -52,8 +57,6 @@ class Driver:
         self._tasks = Tasks()
         self._work: asyncio.Task[object] | None = None  # what a stop cuts short
         self._watchers: dict[asyncio.Future[None], Callable[[], object]] = {}
-        self._asked_from: int | None = None  # where this turn's messages start in the record
-        self._follows_rejection = False
 
     def stop(self, cause: Cancel | Failure) -> bool:
         """False if the turn had already ended."""
@@ -74,7 +77,8 @@ class Driver:
     def spawn(self, work: Coroutine[Any, Any, T], call: ToolCall | None = None) -> asyncio.Task[T]:
         """Runs work on behalf of this turn, which cancels it on a stop and at the end."""
         outer = SCOPE.get()
-        current = CurrentCall(self.request.key, call.call_id if call else None)
+        key = self.request.key
+        current = CurrentCall(key, call.call_id, call.server) if call else CurrentCall(key, None)
         token = SCOPE.set(Scope(current, self.session, lambda: not task.done(), outer))
         task = self._tasks.start(work)
         SCOPE.reset(token)
@@ -105,12 +109,12 @@ class Driver:
 
     async def drive(self, ticket: Ticket) -> None:
         """Always ends the turn, and leaves the session fit for the next one."""
-        failure = None
+        admission = failure = None
         try:
             if not ticket.done():
                 await self._unless_stopped(asyncio.wait([ticket]))
             self.clock.start_turn()
-            await self._admit()
+            admission = await self._admit()
             self.clock.start_listening(at_least=_TIME_TO_OPEN)
             await self._unless_stopped(self._converse())
         except _Stopped:
@@ -123,13 +127,13 @@ class Driver:
         self._tasks.cancel()
         try:
             if ticket.done():
-                await self._tidy_session()
+                await self._tidy_session(admission)
         except Exception:
             logger.exception("A session could not be put in order after a turn.")
         finally:
-            self.turn.halted()
+            self.turn.halted()  # for a stopped turn that never had the session, or could not tidy it
 
-    async def _admit(self) -> None:
+    async def _admit(self) -> _Admission:
         """Puts the turn's messages on record, unless the policy denies them."""
         session, request = self.session, self.request
         files = await session.load()
@@ -145,9 +149,9 @@ class Driver:
         if request.policy and (denial := await self._ask_policy(asked)):
             await session.save(history.deny_turn(session.record, change))
             raise Failure(ErrorCode.POLICY_DENIED, f"Denied by policy: {denial}")
-        self._follows_rejection = session.record.result == "rejected"
+        follows_rejection = session.record.result == "rejected"
         await session.save(change)
-        self._asked_from = len(session.record.transcript) - len(asked)
+        return _Admission(len(session.record.transcript) - len(asked), follows_rejection)
 
     async def _ask_policy(self, asked: list[Message]) -> object:
         async def ask() -> object:
@@ -188,27 +192,27 @@ class Driver:
         if self.turn.state == "stopping":
             raise _Stopped
 
-    async def _tidy_session(self) -> None:
+    async def _tidy_session(self, admission: _Admission | None) -> None:
         session, clean = self.session, self.turn.state == "complete"
         try:
             await asyncio.gather(session.end(clean=clean), self._tasks.wait(_GRACE))
             for task in self._tasks:  # their grace is over
                 task.cancel()
-            self.turn.halted()
-            if self._asked_from is not None:
-                await self._record_end(self._asked_from)
+            self.turn.halted()  # a stopped turn ends only now
+            if admission:
+                await self._record_end(admission)
         finally:
             if session.key is None or session.machine.state == "closed":
                 await session.release(erase=session.key is None)
 
-    async def _record_end(self, asked_from: int) -> None:
+    async def _record_end(self, admission: _Admission) -> None:
         record, cause = self.session.record, self.turn.cause
         result: TurnResult = "cancelled" if self.turn.state == "cancelled" else "failed"
         if self.turn.state == "complete":
             result = "paused" if self.turn.continue_turn else "complete"
         await self.session.save(*self._notes.changes(record, result))
         if isinstance(cause, Failure) and cause.rejected:
-            again, unsent = self._follows_rejection, len(self._notes.steers_unheard)
+            (asked_from, again), unsent = admission, len(self._notes.steers_unheard)
             rejection = history.reject_turn(record, asked_from, again=again, unsent=unsent)
             await self.session.save(rejection)
 

@@ -9,9 +9,9 @@ from omnigent.llms._usage_observer import notify_from_dict
 from omnigent.runtime.harnesses._scaffold import PolicyVerdictPayload
 
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import Approver, PolicyRequest, current_call
+from turnfsm.executor.callbacks import Approver, PolicyRequest, current_call, is_mcp_call
 from turnfsm.executor.config import ExecutorConfig
-from turnfsm.fsm.events import Ending, ToolCallRequest
+from turnfsm.fsm.events import Ending
 from turnfsm.mapping.omnigent import translate
 
 _Evaluator = Callable[[str, dict[str, Any]], Awaitable[PolicyVerdictPayload]]
@@ -36,12 +36,11 @@ class OmnigentExecutor(theirs.Executor):
         config: theirs.ExecutorConfig | None = None,
     ) -> AsyncIterator[theirs.ExecutorEvent]:
         offered = [tool.get("name") for tool in tools]
-        dispatched: set[str] = set()
 
         async def approve(name: str, args: dict[str, Any]) -> bool:
             if not await self._executor.own_approval(name, args):
                 return False
-            if _call_id() in dispatched:  # Omnigent polices a call that it runs itself
+            if name in offered and not is_mcp_call():  # Omnigent polices a call that it runs itself
                 return True
             call = {"name": name, "arguments": args}
             verdict = await self._policy_evaluator("PHASE_TOOL_CALL", call)
@@ -58,11 +57,7 @@ class OmnigentExecutor(theirs.Executor):
         )
         async with aclosing(turn):
             async for event in turn:
-                if isinstance(event, ToolCallRequest):
-                    # An MCP server's tool can have the same name as one of Omnigent's.
-                    if event.name in offered and "server" not in event.metadata:
-                        dispatched.add(event.metadata["call_id"])
-                elif isinstance(event, Ending) and event.usage:
+                if isinstance(event, Ending) and event.usage:
                     notify_from_dict(model=event.usage["model"], usage=event.usage)
                 if translated := translate(event):
                     yield translated
@@ -99,7 +94,8 @@ class OmnigentExecutor(theirs.Executor):
 
     async def _dispatch(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
         # Given no id, the adapter pairs by position, which any undispatched call throws off.
-        return await self._tool_executor(name, args, call_id=_call_id())
+        call = current_call()
+        return await self._tool_executor(name, args, call_id=call and call.call_id)
 
     async def _check_prompt(self, request: PolicyRequest) -> str | None:
         if denial := await self._executor.own_denial(request):
@@ -114,8 +110,3 @@ class OmnigentExecutor(theirs.Executor):
         if verdict.action == "POLICY_ACTION_ASK":
             return await self._elicitation_handler(what, args)
         return verdict.action in ("POLICY_ACTION_ALLOW", "POLICY_ACTION_UNSPECIFIED")
-
-
-def _call_id() -> str | None:
-    call = current_call()
-    return call.call_id if call else None

@@ -47,9 +47,9 @@ class Session:
 
     async def begin(self, setup: Setup) -> tuple[Conversation, Prompt]:
         """Returns a usable conversation, and all that it has yet to be told."""
-        conversation = self.conversation
-        fits = conversation and conversation.id == self.record.conversation and setup == self._setup
-        if not (fits and conversation and conversation.is_alive()):
+        last = self.conversation
+        is_current = last and last.id == self.record.conversation and last.is_alive()
+        if not is_current or setup != self._setup:
             self.machine.fire("spoil")
         if self.machine.state != "ready":
             await self._reopen(setup)

@@ -32,8 +32,8 @@ def invalid(message: str) -> Failure:
 
 
 def require_usable(api_key: object, base_url: object) -> None:
-    key = api_key.strip() if isinstance(api_key, str) else "" if api_key is None else "\0"
-    if not (key.isascii() and key.isprintable()):
+    key = "" if api_key is None else api_key
+    if not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
         raise invalid("The API key must be one line of ASCII text.")
     address = _ADDRESS.match(str(base_url))
     if base_url and not (address and int(address[3] or 0) < 2**16):

@@ -4,10 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from google.antigravity.types import McpStdioServer, McpStreamableHttpServer
-
 from turnfsm.executor.antigravity.backend import AntigravityBackend
-from turnfsm.executor.antigravity.options import Options
+from turnfsm.executor.antigravity.options import McpServer, Options
 from turnfsm.executor.base import Executor
 from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor
 from turnfsm.executor.config import Limits
@@ -32,7 +30,7 @@ class AntigravityExecutor(Executor):
         policy: Policy | None = None,
         builtin_tools: Sequence[str] = (),
         workspace: str | os.PathLike[str] | None = None,
-        mcp_servers: Sequence[McpStdioServer | McpStreamableHttpServer] = (),
+        mcp_servers: Sequence[McpServer] = (),
         state_dir: str | os.PathLike[str] | None = None,
         limits: Limits = Limits(),  # noqa: B008 (frozen)
         sessions_per_process: int = 32,

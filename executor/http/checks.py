@@ -4,10 +4,9 @@ import asyncio
 from typing import Any
 
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import PolicyRequest, current_call
+from turnfsm.executor.callbacks import PolicyRequest, is_mcp_call
 from turnfsm.executor.http.client import Client
 from turnfsm.executor.http.rules import Rules
-from turnfsm.fsm import ToolCallRequest
 from turnfsm.mapping.http.bodies import PolicyVerdict, UserMessage
 
 
@@ -19,17 +18,11 @@ class Checks:
         self._client = client
         self._rules = rules
         self._client_tools = [spec["name"] for spec in message.tool_specs()]
-        self._mcp_calls: set[str | None] = set()  # which may share a name with the client's tools
-
-    def note(self, request: ToolCallRequest) -> None:
-        if "server" in request.metadata:
-            self._mcp_calls.add(request.metadata.get("call_id"))
 
     async def approve(self, name: str, args: dict[str, Any]) -> bool:
         if self._own and not await self._own.own_approval(name, args):
             return False
-        current = current_call()
-        if name in self._client_tools and not (current and current.call_id in self._mcp_calls):
+        if name in self._client_tools and not is_mcp_call():
             return True
         if not self._rules.ask_policy:
             return await self._client.approve(name, args)

@@ -28,6 +28,7 @@ logger = logging.getLogger("turnfsm")
 
 _BACKLOG = 256  # frames; beyond it we take no more events until the client has read
 _TIME_TO_STOP = 3.0  # seconds that an executor gets to end an interrupted turn itself
+_Stop = fsm.TurnCancelled | fsm.ExecutorError
 
 
 class Exchange:
@@ -51,15 +52,14 @@ class Exchange:
         self._loop = asyncio.get_running_loop()
         self._idle_since = self._loop.time()
         self._chores = Tasks()
-        self._stopping: asyncio.Task[None] | None = None
-        self._imposed: fsm.ExecutorError | None = None  # the ending, if a limit stopped the turn
+        self._ordered: _Stop | None = None  # the first stop's ending, which outranks the executor's
         self._on_idle = on_idle
         self._turn = asyncio.create_task(self._run(message))
         self._turn.add_done_callback(self._end)
         self._ended = asyncio.Event()
 
     def is_stopping(self) -> bool:
-        return bool(self._stopping or self._turn.cancelling())
+        return bool(self._ordered or self._turn.cancelling())
 
     async def ended(self) -> None:
         await self._ended.wait()
@@ -117,16 +117,14 @@ class Exchange:
                 if isinstance(event, fsm.Ending):
                     return event
                 self._forward(event)
-                while len(self._outbox) > _BACKLOG and not self._stopping:
+                while len(self._outbox) > _BACKLOG and not self._ordered:
                     self._has_room.clear()
                     await self._has_room.wait()
         return fsm.ExecutorError("The executor stopped without an ending.")
 
     def _forward(self, event: fsm.Event) -> None:
-        if isinstance(event, fsm.ToolCallRequest):
-            self._checks.note(event)
         # After an interrupt only calls are still of interest, so that none is left open.
-        if not self._stopping or isinstance(event, fsm.ToolCallRequest | fsm.ToolCallComplete):
+        if not self._ordered or isinstance(event, fsm.ToolCallRequest | fsm.ToolCallComplete):
             self._send(*self._frames.of_event(event))
 
     def _end(self, turn: asyncio.Task[fsm.Ending]) -> None:
@@ -138,10 +136,8 @@ class Exchange:
             ending = fsm.ExecutorError(describe(error), *code_of(error))
         else:
             ending = turn.result()
-        if self._imposed:
-            ending = evolve(self._imposed, usage=ending.usage)
-        elif self._stopping:
-            ending = fsm.TurnCancelled(usage=ending.usage)
+        if self._ordered:
+            ending = evolve(self._ordered, usage=ending.usage)
         self._chores.cancel()
         self._on_idle()  # before the last frame, so that a prompt follow-up opens a new turn
         self._send(*self._frames.of_event(ending))
@@ -169,7 +165,7 @@ class Exchange:
                 for frame in frames
             )
 
-    def _begin_stop(self) -> None:
+    def _begin_stop(self, ending: _Stop | None = None) -> None:
         async def stop() -> None:
             self._has_room.set()
             with contextlib.suppress(Exception):
@@ -179,8 +175,9 @@ class Exchange:
                     await self.ended()
             self._turn.cancel()
 
-        if not self._turn.done():
-            self._stopping = self._stopping or self._chores.start(stop())
+        if not (self._ordered or self._turn.done()):
+            self._ordered = ending or fsm.TurnCancelled()
+            self._chores.start(stop())
 
     async def _stop_on(self, shutdown: anyio.Event) -> None:
         await shutdown.wait()
@@ -193,6 +190,4 @@ class Exchange:
             await asyncio.sleep(left)
         overall = self._loop.time() >= deadline
         why = f"took over {turn_limit:g} s" if overall else f"was idle for {idle_limit:g} s"
-        if not self._stopping:
-            self._imposed = fsm.ExecutorError(f"The turn {why}.", fsm.ErrorCode.TIMEOUT.value, True)
-            self._begin_stop()
+        self._begin_stop(fsm.ExecutorError(f"The turn {why}.", fsm.ErrorCode.TIMEOUT.value, True))
