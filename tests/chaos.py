@@ -15,8 +15,9 @@ from collections import Counter
 
 import click
 import psutil
+from openai import AsyncOpenAI
 
-from tests.support import BACKENDS, build, harnesses, image, mcp_over_http, user
+from tests.support import BACKENDS, KEY, build, harnesses, image, mcp_over_http, user
 from turnfsm.executor import ExecutorConfig, Limits, current_call
 from turnfsm.executor.testing import (
     Call,
@@ -166,7 +167,8 @@ class Chaos:
         elif upset == "close":
             await executor.close_session(key)
         elif upset == "kill" and (victims := harnesses()):
-            rng.choice(victims).kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                rng.choice(victims).kill()
             self.tally["harnesses killed"] += 1
         await asyncio.wait([reading], timeout=HANG)
         assert reading.done(), f"{tag} hangs after {events}"
@@ -208,11 +210,7 @@ class Chaos:
             await executor.close_session(str(session))
 
 
-async def at_rest(helpers):
-    async with asyncio.timeout(20):
-        while set(psutil.Process().children()) - helpers:
-            await asyncio.sleep(0.1)
-    await asyncio.sleep(0.2)
+def levels_now(helpers):
     gc.collect()
     me = psutil.Process()
     return {
@@ -224,26 +222,38 @@ async def at_rest(helpers):
     }
 
 
+async def at_rest(helpers, first):
+    """Waits for the last closes, and fails if anything stays above its level after round one."""
+    for _ in range(100):
+        await asyncio.sleep(0.2)
+        now = levels_now(helpers)
+        limits = first or now
+        if not now["processes"] and all(now[n] <= limits[n] for n in ("descriptors", "tasks")):
+            return now
+    raise AssertionError(f"{now} after {first}")
+
+
 async def run(backend, turns, sessions, seed, rounds=4):
     """Returns the tally, and what the process held after each round."""
     each, levels = turns // sessions // rounds, []
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
+        model = await stack.enter_async_context(ScriptedModel())
         options = {"limits": LIMITS, "state_dir": f"{folder}/state"}
         if backend.startswith("antigravity"):
             options |= {"builtin_tools": ["run_command", "view_file"], "workspace": folder}
             options["mcp_servers"] = [await stack.enter_async_context(mcp_over_http())]
+        else:  # with no pool of idle connections, whose size would pass for a leak
+            headers = {"Connection": "close"}
+            client = AsyncOpenAI(api_key=KEY, base_url=model.url, default_headers=headers)
+            options["client"] = await stack.enter_async_context(client)
         helpers = set(psutil.Process().children())
-        async with (
-            ScriptedModel() as model,
-            build(backend, model.url, approver=agree, **options) as executor,
-        ):
+        async with build(backend, model.url, approver=agree, **options) as executor:
             chaos = Chaos(seed, model, options.get("workspace"))
             for start in range(0, each * rounds, each):
                 await chaos.round(executor, sessions, range(start, start + each))
-                levels.append(await at_rest(helpers))
+                levels.append(await at_rest(helpers, levels and levels[0]))
     first, last = levels[0], levels[-1]
-    assert all(last[name] <= first[name] for name in ("processes", "descriptors", "tasks")), levels
     assert last["objects"] < first["objects"] * 1.05 and last["MiB"] < first["MiB"] * 1.2, levels
     return chaos.tally, levels
 

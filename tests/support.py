@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import contextlib
-import socket
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
 from google.antigravity.types import McpStreamableHttpServer
@@ -115,8 +116,9 @@ def interrupt_on(executor, kind, key="s"):
 async def next_request(executor, model, prompt="the next prompt", **options):
     """Shows that the session takes another turn, and returns what the model then saw."""
     model.replies.clear()
-    model.add("still here")
-    assert (await turn(executor, prompt, **options)).response == "still here"
+    # Not from the script, whose one reply a request that was just abandoned could take.
+    with mock.patch.object(model, "otherwise", lambda request: "still here"):
+        assert (await turn(executor, prompt, **options)).response == "still here"
     return model.requests[-1]
 
 
@@ -128,11 +130,10 @@ async def eventually(holds):
 
 @contextlib.asynccontextmanager
 async def mcp_over_http():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    process = await asyncio.create_subprocess_exec(sys.executable, MCP_SERVER, str(port))
+    process = await asyncio.create_subprocess_exec(sys.executable, MCP_SERVER, "0")
     try:
-        await eventually(psutil.Process(process.pid).net_connections)
+        await eventually(listening := psutil.Process(process.pid).net_connections)
+        port = listening()[0].laddr.port
         yield McpStreamableHttpServer(name="sums", url=f"http://127.0.0.1:{port}/mcp")
     finally:
         process.kill()
@@ -152,6 +153,16 @@ def in_order(text, *pieces):
     """Whether each piece occurs exactly once, and in this order."""
     places = [text.find(piece) for piece in pieces]
     return all(text.count(piece) == 1 for piece in pieces) and places == sorted(places)
+
+
+def contents(folder):
+    """All the bytes under a folder, in which a harness may be making and removing files."""
+    found = []
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                found.append(Path(parent, name).read_bytes())
+    return b"".join(found)
 
 
 def is_running(process):

@@ -8,7 +8,7 @@ from ag_ui_validate.pytest_plugin import assert_valid_agui
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Blocker, interrupt_on, start, turn
+from tests.support import Blocker, harnesses, interrupt_on, start, turn
 from turnfsm import fsm
 from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import Call, Cut, HttpError, Pause, Spend, Stall, Thought
@@ -101,9 +101,13 @@ async def test_an_interrupt_with_an_open_call(executor, model):
     assert wire[-1]["outcome"] == {"type": "cancelled"}
 
 
-async def test_an_error_with_an_open_call(make, model):
+async def test_an_error_with_an_open_call(executor, model):
+    blocker = Blocker()
     model.add(["Wait.", Call("block")])
-    wire = encoded(await turn(make(limits=Limits(turn=4)), "go", [Blocker().block]))
+    running = start(executor, "go", [blocker.block])
+    await blocker.started.wait()
+    harnesses()[0].kill()
+    wire = encoded(await running)
     assert [event["type"] for event in wire[-2:]] == ["TOOL_CALL_RESULT", "RUN_ERROR"]
 
 

@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from tests.support import TURNFSM, in_order
-from turnfsm.executor.testing import Call, HttpError, Pause, Stall
+from turnfsm.executor.testing import Call, Gate, HttpError, Stall
 
 
 @pytest.fixture
@@ -69,8 +69,9 @@ async def test_a_conversation_in_a_terminal(model, tmp_path):
         "run_command",
         {"CommandLine": "echo $((6*7))", "Cwd": str(tmp_path), "WaitMsBeforeAsync": 5000},
     )
+    gate, loop = Gate(), asyncio.get_running_loop()
     model.add(
-        ["Wait.", Pause(1), command],
+        ["Wait.", gate, command],
         command,
         "It ran.",
         ["Once upon", Stall()],
@@ -103,6 +104,8 @@ async def test_a_conversation_in_a_terminal(model, tmp_path):
             ]:
                 terminal.expect(expected)
                 terminal.send(keys)
+                if expected == "Wait.":
+                    loop.call_soon_threadsafe(gate.open)
             terminal.expect(pexpect.EOF)
         return terminal.exitstatus
 

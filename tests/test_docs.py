@@ -67,8 +67,12 @@ async def run(command, model, folder, logs=False):
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
 SCRIPTS = {
@@ -83,8 +87,8 @@ SCRIPTS = {
 async def test_a_shell_snippet_runs(script, model, tmp_path, unused_tcp_port):
     if "curl" in script and not shutil.which("curl"):
         pytest.skip("needs curl")
-    script = script.replace("http://localhost:11434", model.url)
     script = script.replace("8000", str(unused_tcp_port))
+    script = script.replace("http://localhost:11434", model.url)
     # Each chat reads one prompt from its standard input.
     script = re.sub("^turnfsm chat", "echo hi | turnfsm chat", script, flags=re.MULTILINE)
     shell = ["bash", "-ec", f"{script}wait || true"]

@@ -1,4 +1,5 @@
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,8 +27,9 @@ def test_no_sdk_is_loaded(program):
 
 def test_the_api_reference_names_everything_public():
     reference = (Path(__file__).parents[1] / "docs/api.md").read_text()
+    documented = re.findall(r"\w+", " ".join(re.findall("`(.*?)`", reference)))
     names = [*fsm.__all__, *executor.__all__]
     names += [name for name in vars(executor.Executor) if not name.startswith("_")]
     for public in (AntigravityExecutor, OpenAIAgentsExecutor):
         names += inspect.signature(public).parameters
-    assert [name for name in names if name not in reference] == []
+    assert [name for name in names if name not in documented] == []

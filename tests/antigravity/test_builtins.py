@@ -16,7 +16,7 @@ from tests.support import (
     turn,
 )
 from turnfsm.executor import Limits
-from turnfsm.executor.testing import Call, Cut, Pause
+from turnfsm.executor.testing import Call, Cut, Gate, Pause
 from turnfsm.fsm import TextChunk, ToolCallComplete, ToolCallRequest
 from turnfsm.mapping.antigravity.builtins import BUILTINS, REFUSED
 
@@ -75,8 +75,13 @@ async def test_each_call_has_one_name_its_arguments_and_its_real_outcome(agent, 
         run("echo oops; exit 3", workspace),
         view(workspace / "missing"),
     ]
-    model.add(["First words. ", *calls], "Done.")
-    events = await turn(agent())
+    gate = Gate()
+
+    async def each(event):
+        gate.open()
+
+    model.add(["First words. ", gate, *calls], "Done.")
+    events = await turn(agent(), each=each)
     assert events.kinds == [
         "TextChunk",
         *["ToolCallRequest", "ToolCallComplete"] * 9,
@@ -128,8 +133,8 @@ async def test_a_search_pattern_stays_text(agent, model, workspace):
     script.write_text(f"#!/bin/sh\ntouch {workspace}/ran\n")
     script.chmod(0o700)
     model.add(find(workspace, f"-X{script}"), grep(workspace, f"--pre={script}"), "ok")
-    await turn(agent(builtin_tools=["find_file", "search_directory"], approver=None))
-    assert not (workspace / "ran").exists()
+    events = await turn(agent(builtin_tools=["find_file", "search_directory"], approver=None))
+    assert events.statuses == ["success"] * 2 and not (workspace / "ran").exists()
 
 
 async def test_a_path_is_judged_after_the_calls_before_it(agent, model, workspace):

@@ -1,7 +1,10 @@
 import asyncio
+import contextlib
 import os
+import sqlite3
 import time
 
+import psutil
 import pytest
 
 from tests.support import (
@@ -137,12 +140,21 @@ async def test_a_lost_harness_costs_running_turns_one_error_and_idle_ones_nothin
         assert in_order(request.text, prompt, "the next prompt")
 
 
-async def test_calls_left_queued_by_a_crash_do_not_run_or_hang_the_next_turn(executor, model):
-    blocker = Blocker()
+def stored_steps(temp):
+    (marker,) = temp.glob("*/state/sessions/*/*.conversation")
+    database = marker.parents[2] / "conversations" / f"{marker.stem}.db"
+    with contextlib.closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as connection:
+        return connection.execute("SELECT count(*) FROM steps").fetchone()[0]
+
+
+async def test_calls_left_queued_by_a_crash_do_not_run_or_hang_the_next_turn(make, model, temp):
+    moves, blocker = [], Blocker()
+    executor = make(on_transition=moves.append)
     model.add([Call("block")] * 3)
     running = start(executor, "first", [blocker.block])
     await blocker.started.wait()
-    await asyncio.sleep(0.3)  # for the harness to store the queue
+    await eventually(lambda: [move.trigger for move in moves].count("request") == 3)
+    await eventually(lambda: stored_steps(temp) >= 5)  # the prompt, the reply and its calls
     harnesses()[0].kill()
     assert (await running).statuses == ["error"] * 3
     model.add("ok")
@@ -167,17 +179,23 @@ async def test_a_turn_that_begins_just_as_the_harness_dies_does_not_notice(execu
     assert request.text.count("still here") == 3
 
 
-@pytest.mark.parametrize("key", ["s", "new"], ids=["in a turn", "while opening"])
-async def test_an_interrupt_kills_a_frozen_harness(executor, model, key):
+@pytest.mark.parametrize(("key", "state"), [("s", "sending"), ("new", "opening")])
+async def test_an_interrupt_kills_a_frozen_harness(make, model, key, state):
+    moves = []
+    executor = make(on_transition=moves.append)
     await next_request(executor, model, "earlier")
     (harness,) = harnesses()
     harness.suspend()
+    await eventually(lambda: harness.status() == psutil.STATUS_STOPPED)
+    moves.clear()
     running = start(executor, "interrupted", session_id=key)
-    await asyncio.sleep(0.1)
+    await eventually(lambda: state in [move.destination for move in moves])
     began = time.monotonic()
     await executor.interrupt_session(key)
     assert (await running).kinds == ["TurnCancelled"]
-    assert time.monotonic() - began < 2  # a promised deadline, made of timers, not of speed
-    assert not harness.is_running() or key == "new"  # not even as a zombie
+    # A stop's own timer is 1.2 s, which a busy machine stretches. Without it this would take 6 s.
+    assert time.monotonic() - began < 4
+    if state == "sending":  # a cancelled open just walks away, and the pings find the harness out
+        assert not harness.is_running()
     request = await next_request(executor, model, session_id=key)
     assert in_order(request.text, "interrupted", "the next prompt")

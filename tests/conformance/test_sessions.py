@@ -5,6 +5,7 @@ import pytest
 from tests.support import (
     ADD,
     assistant,
+    contents,
     eventually,
     in_order,
     next_request,
@@ -48,8 +49,8 @@ async def test_a_turn_without_a_key_shares_and_stores_nothing(make, model, tmp_p
     await turn(executor, "another user", session_id=None)
     assert "secret" not in model.requests[-1].text
     assert not list(tmp_path.iterdir())
-    files = [path for path in temp.glob("*/state/**/*") if path.is_file()]
-    assert not [path for path in files if b"user's secret" in path.read_bytes()]
+    (state,) = temp.glob("*/state")
+    assert b"user's secret" not in contents(state)
 
 
 async def test_a_new_session_is_seeded_and_an_edit_starts_afresh(executor, model):

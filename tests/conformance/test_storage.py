@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import KEY, PNG, assistant, in_order, next_request, notice, turn, user
+from tests.support import KEY, PNG, assistant, contents, in_order, next_request, notice, turn, user
 from turnfsm.executor.testing import Call, Gate, HttpError
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 HOST = """
 import asyncio, sys
+from tests.support import contents
 from tests.support import build, turn
 
 async def main(backend, url, state_dir):
@@ -42,14 +43,12 @@ async def stored(make, model, state):
     return next(state.glob("sessions/*/record.jsonl"))
 
 
-def contents(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
-
-
 async def test_a_restart_resumes_natively_from_private_files(make, model, state, stored):
     before = model.requests[-1].history
-    request = await next_request(make(state_dir=state), model)
+    executor = make(state_dir=state)
+    request = await next_request(executor, model)
     assert request.history[: len(before)] == before and "stored answer" in request.text
+    await executor.close()
     assert not [path for path in [state, *state.rglob("*")] if path.stat().st_mode & 0o077]
     assert KEY.encode() not in contents(state)
 

@@ -87,7 +87,10 @@ async def test_a_messages_fields_reach_the_model(serve, model):
     (request,) = model.requests
     assert (stream.end["model"], stream.end["usage"]["model"]) == ("agent", "llm")
     assert in_order(request.text, "early", "untyped", PNG) and "skipped" not in request.text
-    assert all(sign in str(request.body).lower() for sign in ("the rules", "wrapped", "77", "low"))
+    assert "the rules" in str(request.body["systemInstruction"])
+    assert "wrapped" in str(request.body["tools"]) and "nameless" not in str(request.body)
+    sent = request.body["generationConfig"]
+    assert (sent["maxOutputTokens"], sent["thinkingConfig"]["thinkingLevel"].lower()) == (77, "low")
 
 
 def text(words):
