@@ -23,7 +23,7 @@ class ExecutorConfig:
 
 @frozen(kw_only=True)
 class Limits:
-    """Times are in seconds and sizes in characters. `None` lifts a limit."""
+    """Times are in seconds and sizes in characters."""
 
     model_silence: float | None = field(default=300, validator=_SECONDS)
     tool: float | None = field(default=3600, validator=_SECONDS)
