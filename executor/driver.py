@@ -131,7 +131,7 @@ class Driver:
         except Exception:
             logger.exception("A session could not be put in order after a turn.")
         finally:
-            self.turn.halted()  # for a stopped turn that never had the session, or could not tidy it
+            self.turn.halted()  # a stopped turn that never had the session, or could not tidy it
 
     async def _admit(self) -> _Admission:
         """Puts the turn's messages on record, unless the policy denies them."""
