@@ -10,6 +10,7 @@ from turnfsm.executor.store import SessionFiles, Store
 from turnfsm.executor.tasks import uninterrupted
 from turnfsm.fsm.session import SessionMachine
 from turnfsm.fsm.table import Transition, Wiring
+from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.record import Change, Prompt, Record
 from turnfsm.mapping.settings import Setup
 
@@ -83,8 +84,16 @@ class Session:
             try:
                 if erase:
                     await self._store.run(files.erase)
+                elif files.unwritten:
+                    await self._write_the_rest(files)
             finally:
                 files.unlock()
+
+    async def _write_the_rest(self, files: SessionFiles) -> None:
+        try:
+            await self._store.run(files.write, ())
+        except Failure:
+            logger.exception("The end of a session's record could not be stored.")
 
     async def _reopen(self, setup: Setup) -> None:
         self.machine.fire("open")

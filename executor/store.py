@@ -77,7 +77,7 @@ class SessionFiles:
         self.set_aside: Path | None = None  # where `load` put a record that it could not read
         self._folder = root / "sessions" / name
         self._log = self._folder / "record.jsonl"
-        self._unwritten: list[Change] = []
+        self.unwritten: list[Change] = []
         for folder in (root, self.place.folder, self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = os.open(self._folder, os.O_RDONLY)
@@ -117,20 +117,20 @@ class SessionFiles:
         return record
 
     def write(self, changes: Sequence[Change]) -> None:
-        """If this fails, the changes are written with the next ones."""
+        """If this fails, the changes are written with the next ones, or on release."""
         for change in changes:
             if change.restart:
-                self._unwritten.clear()
-            self._unwritten.append(change)
-        lines = msgspec.json.Encoder().encode_lines(self._unwritten)
-        if self._unwritten[0].restart or not self._log.exists():
+                self.unwritten.clear()
+            self.unwritten.append(change)
+        lines = msgspec.json.Encoder().encode_lines(self.unwritten)
+        if self.unwritten[0].restart or not self._log.exists():
             draft = self._log.with_suffix(".new")
             draft.unlink(missing_ok=True)
             append(draft, msgspec.json.encode(_Header(FORMAT)) + b"\n" + lines)
             draft.replace(self._log)
         else:
             append(self._log, lines)
-        written, self._unwritten = self._unwritten, []
+        written, self.unwritten = self.unwritten, []
         for change in written:
             if change.conversation:
                 self._adopt(change.conversation)

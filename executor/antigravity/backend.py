@@ -18,6 +18,7 @@ from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.settings import Setup
+from turnfsm.mapping.text import describe
 
 
 class AntigravityBackend:
@@ -66,12 +67,12 @@ class AntigravityBackend:
         try:
             try:
                 await conversation.start(setup, resume=bool(resume))
-            except SOCKET_ERRORS:
+            except SOCKET_ERRORS as error:
                 if not await harness.answers():
                     raise
                 if resume:
                     raise CannotResume from None
-                message = f"The harness refused to open a session: {harness.last_words()}"
+                message = f"No session could be opened: {describe(error)}. {harness.last_words()}"
                 raise Failure(ErrorCode.BACKEND_UNAVAILABLE, message) from None
         except BaseException as error:
             await uninterrupted(abandon())

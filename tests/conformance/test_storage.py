@@ -144,6 +144,24 @@ async def test_a_state_dir_that_cannot_be_used(make, state):
     assert error.code == "backend_unavailable" and str(state) in error.message
 
 
+async def test_a_write_that_failed_is_made_up_for_on_closing(make, model, state, caplog):
+    async def obstruct():
+        (record,) = state.glob("sessions/*/record.jsonl")
+        record.rename(state / "kept")
+        record.mkdir()
+
+    executor = make(state_dir=state)
+    model.add(Call("obstruct"), "the answer")
+    assert (await turn(executor, "hi", [obstruct])).response == "the answer"
+    assert "could not be put in order" in caplog.text
+    caplog.clear()
+    (record,) = state.glob("sessions/*/record.jsonl")
+    record.rmdir()
+    (state / "kept").rename(record)
+    await executor.close()
+    assert b"the answer" in record.read_bytes()
+
+
 async def test_delete_session_erases_abandoned_conversations_too(make, model, state, stored):
     executor = make(state_dir=state)
     model.add("ok", HttpError(400), "ok", "ok")
