@@ -43,6 +43,8 @@ class Answers:
             case Allow(request_id):
                 await self._send(sdk.verdict(request_id))
             case Acknowledge(request_id):
+                if self._driver.turn.state == "stopping":  # on what this very hook has shown
+                    await self._send(sdk.HALT)
                 await self._send(sdk.acknowledgement(request_id))
             case Decline(dispatch_id):
                 await self._send(sdk.tool_error(dispatch_id, "The call was cancelled."))

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Callable
-from pathlib import Path
 
-from google.antigravity.types import Step, UsageMetadata
+from google.antigravity.types import Step, StepSource, UsageMetadata
 from websockets.asyncio.client import ClientConnection
 from websockets.protocol import State
 
@@ -24,7 +23,7 @@ from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.antigravity.mapper import Rest, StepMapper
 from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, longest_text, render
-from turnfsm.mapping.antigravity.signals import Idle
+from turnfsm.mapping.antigravity.signals import CompactionHook, Idle
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Prompt
 from turnfsm.mapping.settings import Setup
@@ -55,18 +54,16 @@ class HarnessConversation:
         else:
             self._longest_text = longest_text(setup.settings.compaction_threshold)
         opening = options.opening(setup, folder, self.id, relay_url, resume=resume)
-        database = folder / f"{self.id}.db"
         # A harness that closes a conversation properly leaves no write-ahead log.
-        crashed = database.with_suffix(".db-wal").exists()
+        crashed = (folder / f"{self.id}.db-wal").exists()
         past = await self._connect(opening)
-        if past.has_failed_compaction:
+        if crashed and past.has_open_builtin:  # the harness might run it now, unannounced
+            raise CannotResume
+        if past.has_open_compaction:
             await self._halt_harness()
-            await uninterrupted(asyncio.to_thread(_forget_failed_compaction, database))
+            await self._undo_compaction(even_if_done=False)
             past = await self._connect(opening)
         self.prompts_held, self._spent = past.prompts, past.spent
-        # After a crash, the harness might run an unfinished built-in now, unannounced.
-        if past.has_failed_compaction or (crashed and past.has_open_builtin):
-            raise CannotResume
 
     def is_alive(self) -> bool:
         return self.harness.alive and bool(self._socket and self._socket.state is State.OPEN)
@@ -141,6 +138,24 @@ class HarnessConversation:
         self._socket = self._answers = None
         if "run_command" in self._options.builtin_tools or self._options.mcp_servers:
             await asyncio.to_thread(kill_commands, self.id)
+        if mapper and mapper.has_blank_summary:
+            await self._undo_compaction(even_if_done=True)
+
+    async def _undo_compaction(self, *, even_if_done: bool) -> None:
+        """With it in place the harness would drop old history unsummarised, or fail every turn.
+
+        Seeding anew instead would undo the earlier compactions too, and might overflow the context.
+        """
+
+        def undo() -> None:
+            path = self.harness.place.folder / f"{self.id}.db"
+            with contextlib.closing(sqlite3.connect(path)) as database:
+                database.executescript(sdk.undo_compaction(even_if_done=even_if_done))
+
+        try:
+            await uninterrupted(asyncio.to_thread(undo))
+        except sqlite3.Error as error:
+            raise CannotResume from error
 
     async def _drain(self, socket: ClientConnection, mapper: StepMapper) -> None:
         """Halts the harness, and reads on to learn what the turn has cost."""
@@ -152,8 +167,13 @@ class HarnessConversation:
                         signal = sdk.parse(await socket.recv(decode=False))
                         if isinstance(signal, Idle):
                             return True
-                        if isinstance(signal, Step | UsageMetadata):
+                        if isinstance(signal, Step | UsageMetadata | CompactionHook):
                             mapper.feed(signal)
+                        if isinstance(signal, CompactionHook):  # no halt works until it is answered
+                            await self._send(sdk.HALT)
+                            await self._send(sdk.acknowledgement(signal.request_id))
+                        elif isinstance(signal, Step) and signal.source is StepSource.USER:
+                            await self._send(sdk.HALT)  # it has gone on to a waiting message
             return False
 
         if self._answers:
@@ -182,12 +202,3 @@ class HarnessConversation:
         with contextlib.suppress(*SOCKET_ERRORS):  # the reader will report it
             if self._socket:
                 await self._socket.send(frame, text=True)
-
-
-def _forget_failed_compaction(database: Path) -> None:
-    """Seeding anew would undo the earlier compactions, and might overflow the context."""
-    with (
-        contextlib.suppress(sqlite3.Error),
-        contextlib.closing(sqlite3.connect(database, isolation_level=None)) as connection,
-    ):
-        connection.execute(sdk.FORGET_FAILED_COMPACTION)

@@ -16,7 +16,7 @@ _REJECTIONS = (
 _BY_TEXT = [
     (r"model output error.*(safety|recitation|blocked|prohibited)", ErrorCode.CONTENT_BLOCKED),
     (r"agent max token limit error", ErrorCode.CONTEXT_LENGTH_EXCEEDED),
-    (r"max tokens limit", ErrorCode.LIMIT_EXCEEDED),
+    (r"max (tokens|output token) limit", ErrorCode.LIMIT_EXCEEDED),
     (r"credentials|oauth2|auth: ", ErrorCode.AUTHENTICATION_ERROR),
     (r"MCP load failed", ErrorCode.BACKEND_UNAVAILABLE),
     (r"unsupported MIME type", ErrorCode.INVALID_REQUEST),

@@ -14,6 +14,7 @@ from google.antigravity.types import (
     UsageMetadata,
 )
 
+from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.tool_call import ToolCall
 from turnfsm.fsm.turn import Failure, Turn
 from turnfsm.mapping.antigravity import builtins, errors
@@ -32,6 +33,7 @@ from turnfsm.mapping.usage import Tokens, add_call
 
 OUTPUT_RETRIES = 4  # of a reply that was truncated, blocked or malformed
 _GIVING_UP = re.compile(r'^Agent execution terminated|\("agent executor error')
+_NO_SUMMARY = "The model gave no summary of the history to compact. The history is kept."
 _TERMINAL = (StepStatus.DONE, StepStatus.ERROR, StepStatus.CANCELED)
 
 
@@ -73,6 +75,7 @@ class StepMapper:
         self.spent = spent  # over the conversation's whole life
         self.echoes_due = 1  # the prompt's, and one for each steering message
         self.last_of_reply: ToolCall | None = None
+        self.has_blank_summary = False
         self._turn = turn
         self._model = model
         self._harness_tools = harness_tools
@@ -124,7 +127,7 @@ class StepMapper:
                 self._harness_calls.on_outcome_hook(signal)
                 return Acknowledge(signal.request_id)
             case CompactionHook():
-                self._summaries.append(signal.summary)
+                self._on_summary(signal.summary)
                 return Acknowledge(signal.request_id)
             case Idle() if signal.error:
                 return Rest(errors.classify(signal.error, self._http_code))
@@ -212,6 +215,13 @@ class StepMapper:
         if ours and not repeats_id:
             return Allow(hook.request_id)
         return Admit(hook, repeats_id)
+
+    def _on_summary(self, summary: str) -> None:
+        if summary:
+            self._summaries.append(summary)
+        else:  # the harness would go on, with nothing in place of the history
+            self.has_blank_summary = True
+            self._turn.fire("stop", Failure(ErrorCode.EMPTY_RESPONSE, _NO_SUMMARY))
 
     def _end_compactions(self) -> None:
         while self._compactions and self._summaries:

@@ -38,6 +38,7 @@ AUTH_HEADER = "x-goog-api-key"
 COMMAND_MARKER = "ANTIGRAVITY_CONVERSATION_ID"  # in the environment of every command
 HOST_TOOL = "turnfsm:host"  # the `server_name` that we give to a host tool's step
 
+_COMPACTION_CAPTION = "Context compaction"  # what the hook gives for a summary that is empty
 _BEYOND_A_FLOAT = re.compile(r"[:,\[]\s*-?\d{16}|^-?\d{16}")
 _protos: Any = localharness_pb2  # generated at import, so it has no static types
 _encode = msgspec.json.encode
@@ -145,7 +146,7 @@ class Past:
     prompts: int
     spent: types.UsageMetadata
     has_open_builtin: bool
-    has_failed_compaction: bool  # the harness would then fail every turn with the stored error
+    has_open_compaction: bool  # one that failed, or was cut short
 
 
 def parse_opened(frame: bytes) -> Past:
@@ -158,18 +159,9 @@ def parse_opened(frame: bytes) -> Past:
             unfinished |= not step.custom_tool
         elif step.source == "SOURCE_MODEL":
             stuck = False
-        elif step.state == "STATE_ERROR":
-            stuck |= "CORTEX_STEP_TYPE_CHECKPOINT" in step.error_message
+        elif step.source == "SOURCE_SYSTEM":
+            stuck |= step.state == "STATE_ACTIVE" or "_TYPE_CHECKPOINT" in step.error_message
     return Past(prompts, _usage(opened.cumulative_usage), unfinished, stuck)
-
-
-# For the conversation's database. A step's type 23 is a compaction and 15 a reply; 7 is "failed".
-FORGET_FAILED_COMPACTION = """
-    DELETE FROM steps WHERE idx >= (
-        SELECT min(idx) FROM steps WHERE step_type = 23 AND status = 7
-        AND idx > (SELECT coalesce(max(idx), -1) FROM steps WHERE step_type = 15)
-    )
-"""
 
 
 def parse(frame: bytes) -> Signal | None:
@@ -216,7 +208,8 @@ def _hook(request: dict[str, Any]) -> Signal:
             name=post["toolName"], id=post.get("callId"), result=post.get("result"), error=error
         )
         return OutcomeHook(request_id, post["stepIndex"], result)
-    return CompactionHook(request_id, request["onCompactionArgs"].get("summary", ""))
+    summary = request["onCompactionArgs"].get("summary", "").strip()
+    return CompactionHook(request_id, "" if summary == _COMPACTION_CAPTION else summary)
 
 
 def _call(
@@ -241,3 +234,25 @@ def _snake_keys(message: dict[str, Any]) -> dict[str, Any]:
 @cache
 def _snake(name: str) -> str:
     return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+
+
+# A conversation's database.
+
+
+def undo_compaction(*, even_if_done: bool) -> str:
+    """SQL that takes back a compaction which no reply has followed, and all that came after it.
+
+    A step's type 23 is a compaction and 15 a reply; status 3 is "done". An abandoned model call
+    leaves a row that names no step (in its field 2), and that fixes where the history is cut.
+    """
+    return f"""
+        BEGIN;
+        DELETE FROM steps WHERE idx >= (
+            SELECT min(idx) FROM steps WHERE step_type = 23 AND (status != 3 OR {even_if_done})
+            AND idx > (SELECT coalesce(max(idx), -1) FROM steps WHERE step_type = 15)
+        );
+        DELETE FROM gen_metadata WHERE idx > (
+            SELECT coalesce(max(idx), -1) FROM gen_metadata WHERE substr(data, 1, 1) = x'12'
+        );
+        COMMIT;
+    """

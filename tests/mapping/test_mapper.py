@@ -182,7 +182,7 @@ def test_a_repeated_id_takes_up_no_position():
 
 def test_other_hooks_are_acknowledged():
     outcome = OutcomeHook("one", 2, types.ToolResult(name="add"))
-    duties = Bench(echo(0)).feed(outcome, CompactionHook("two", ""))
+    duties = Bench(echo(0)).feed(outcome, CompactionHook("two", "gist"))
     assert duties == [Acknowledge("one"), Acknowledge("two")]
 
 
@@ -277,6 +277,14 @@ def test_a_summary_waits_for_its_usage_until_the_harness_moves_on(then, tokens):
     assert bench.events == [BEGUN]
     bench.feed(then)
     assert bench.events[1] == CompactionComplete("one", tokens, "m")
+
+
+def test_a_blank_summary_stops_the_turn():
+    bench = Bench(echo(0), BILL, compaction(1), ONE)
+    assert bench.mapper.has_blank_summary is False
+    bench.feed(compaction(2), CompactionHook("r", ""))
+    assert bench.mapper.has_blank_summary and bench.events == [BEGUN, ONE_DONE, BEGUN]
+    assert bench.turn.cause.code == "empty_response" and "summary" in str(bench.turn.cause)
 
 
 def errors(message, indices):
