@@ -150,7 +150,12 @@ class Executor:
             self._closing = asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
-    # For adapters that bring checks of their own, and must not overrule the constructor's.
+    # For adapters that bring limits and checks of their own.
+
+    async def time_out_session(self, key: str, message: str) -> bool:
+        """Stops the running turn as failed, so that the same transcript again is a retry."""
+        late = Failure(ErrorCode.TIMEOUT, message)
+        return any(driver.stop(late) for driver in self._turns_of(key)[:1])
 
     async def own_approval(self, name: str, args: dict[str, Any]) -> bool:
         return self._approver is None or bool(await invoke(self._approver, name, args))

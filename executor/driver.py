@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from turnfsm.executor.backend import Backend
 from turnfsm.executor.callbacks import SCOPE, CurrentCall, Scope, invoke
@@ -33,11 +33,6 @@ _GRACE = 1.0  # seconds for a cancelled callback's own clean-up
 
 class _Stopped(Exception):
     pass
-
-
-class _Admission(NamedTuple):
-    asked_from: int  # where the turn's messages start in the record
-    follows_rejection: bool
 
 
 class Driver:
@@ -109,12 +104,13 @@ class Driver:
 
     async def drive(self, ticket: Ticket) -> None:
         """Always ends the turn, and leaves the session fit for the next one."""
-        admission = failure = None
+        admitted, failure = False, None
         try:
             if not ticket.done():
                 await self._unless_stopped(asyncio.wait([ticket]))
             self.clock.start_turn()
-            admission = await self._admit()
+            await self._admit()
+            admitted = True
             self.clock.start_listening(at_least=_TIME_TO_OPEN)
             await self._unless_stopped(self._converse())
         except _Stopped:
@@ -127,13 +123,13 @@ class Driver:
         self._tasks.cancel()
         try:
             if ticket.done():
-                await self._tidy_session(admission)
+                await self._tidy_session(admitted)
         except Exception:
             logger.exception("A session could not be put in order after a turn.")
         finally:
             self.turn.halted()  # a stopped turn that never had the session, or could not tidy it
 
-    async def _admit(self) -> _Admission:
+    async def _admit(self) -> None:
         """Puts the turn's messages on record, unless the policy denies them."""
         session, request = self.session, self.request
         files = await session.load()
@@ -147,11 +143,9 @@ class Driver:
         change = history.begin_turn(session.record, request.messages)
         asked = history.new_messages(session.record, change)
         if request.policy and (denial := await self._ask_policy(asked)):
-            await session.save(history.deny_turn(session.record, change))
+            await session.save(*history.deny_turn(session.record, change))
             raise Failure(ErrorCode.POLICY_DENIED, f"Denied by policy: {denial}")
-        follows_rejection = session.record.result == "rejected"
         await session.save(change)
-        return _Admission(len(session.record.transcript) - len(asked), follows_rejection)
 
     async def _ask_policy(self, asked: list[Message]) -> object:
         async def ask() -> object:
@@ -192,29 +186,28 @@ class Driver:
         if self.turn.state == "stopping":
             raise _Stopped
 
-    async def _tidy_session(self, admission: _Admission | None) -> None:
+    async def _tidy_session(self, admitted: bool) -> None:
         session, clean = self.session, self.turn.state == "complete"
         try:
             await asyncio.gather(session.end(clean=clean), self._tasks.wait(_GRACE))
             for task in self._tasks:  # their grace is over
                 task.cancel()
             self.turn.halted()  # a stopped turn ends only now
-            if admission:
-                await self._record_end(admission)
+            if admitted:
+                await self._record_end()
         finally:
             if session.key is None or session.machine.state == "closed":
                 await session.release(erase=session.key is None)
 
-    async def _record_end(self, admission: _Admission) -> None:
+    async def _record_end(self) -> None:
         record, cause = self.session.record, self.turn.cause
         result: TurnResult = "cancelled" if self.turn.state == "cancelled" else "failed"
         if self.turn.state == "complete":
             result = "paused" if self.turn.continue_turn else "complete"
         await self.session.save(*self._notes.changes(record, result))
         if isinstance(cause, Failure) and cause.rejected:
-            (asked_from, again), unsent = admission, len(self._notes.steers_unheard)
-            rejection = history.reject_turn(record, asked_from, again=again, unsent=unsent)
-            await self.session.save(rejection)
+            unsent = len(self._notes.steers_unheard)
+            await self.session.save(history.reject_turn(record, str(cause), unsent=unsent))
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, TextChunk):

@@ -6,6 +6,7 @@ track of is which message is open, since AG-UI brackets what we send as bare chu
 
 import contextlib
 import itertools
+import json
 from collections.abc import Iterator
 from typing import assert_never
 
@@ -62,7 +63,7 @@ class AgUiEncoder:
             yield from self._close()
             self._open = ag.TextMessageStartEvent(message_id=next(self._ids), role="assistant")
             yield self._open
-        yield ag.TextMessageContentEvent(message_id=self._open.message_id, delta=delta)
+        yield ag.TextMessageContentEvent(message_id=self._open.message_id, delta=well_formed(delta))
 
     def _reasoning(self, delta: str) -> Iterator[ag.BaseEvent]:
         if not isinstance(self._open, ag.ReasoningMessageStartEvent):
@@ -70,14 +71,16 @@ class AgUiEncoder:
             self._open = ag.ReasoningMessageStartEvent(message_id=next(self._ids))
             yield ag.ReasoningStartEvent(message_id=self._open.message_id)
             yield self._open
-        yield ag.ReasoningMessageContentEvent(message_id=self._open.message_id, delta=delta)
+        yield ag.ReasoningMessageContentEvent(
+            message_id=self._open.message_id, delta=well_formed(delta)
+        )
 
     def _call(self, request: ours.ToolCallRequest) -> Iterator[ag.BaseEvent]:
         call_id = request.metadata["call_id"]
         parent = self._open.message_id if isinstance(self._open, ag.TextMessageStartEvent) else None
         yield from self._close()
         yield ag.ToolCallStartEvent(
-            tool_call_id=call_id, tool_call_name=request.name, parent_message_id=parent
+            tool_call_id=call_id, tool_call_name=well_formed(request.name), parent_message_id=parent
         )
         yield ag.ToolCallArgsEvent(tool_call_id=call_id, delta=to_json(request.args))
         yield ag.ToolCallEndEvent(tool_call_id=call_id)
@@ -94,7 +97,7 @@ class AgUiEncoder:
         usage = [_usage(ending.usage)] if ending.usage else None
         if isinstance(ending, ours.ExecutorError):
             return ag.RunErrorEvent(
-                message=ending.message,
+                message=well_formed(ending.message),
                 code=ending.code,
                 usage=usage,
                 metadata={"retryable": ending.retryable},
@@ -105,7 +108,7 @@ class AgUiEncoder:
             finished.metadata = {"reason": ending.reason, "phase": ending.phase}
         else:
             finished.outcome = ag.RunFinishedSuccessOutcome()
-            finished.result = ending.structured_output
+            finished.result = json.loads(to_json(ending.structured_output))
         return finished
 
 

@@ -1,5 +1,7 @@
 """Providers' errors to our codes."""
 
+import contextlib
+import json
 import re
 
 from turnfsm.fsm.events import ErrorCode
@@ -73,6 +75,9 @@ def in_stream(error: object) -> Failure:
 def require_stream(line: str) -> None:
     """Some servers answer a wrong path with 200, and a page or a JSON object."""
     if line.startswith(("<", "{")):
+        with contextlib.suppress(ValueError, KeyError):
+            if isinstance(error := json.loads(line)["error"], dict):  # or send an error bare
+                raise in_stream(error)
         raise invalid(
             f"The server's answer is no event stream. Check base_url. It said: {line:.300}"
         )

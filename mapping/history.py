@@ -1,39 +1,42 @@
 """The history rules: what a turn's messages, and a turn's end, do to a session's record."""
 
+import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from turnfsm.mapping.messages import Message
-from turnfsm.mapping.record import Change, Record
+from turnfsm.mapping.record import Change, Record, unanswered_from
+
+_ABOUT_ATTACHMENTS = re.compile(
+    r"(?<![a-z])(image|audio|video|file|pdf|mime|media|multimodal|vision)s?(?![a-z])", re.IGNORECASE
+)
 
 
 def begin_turn(record: Record, messages: Sequence[Message]) -> Change:
     """The first rule that matches wins; docs/sessions.md has them as a table."""
-    given = [index for index, message in enumerate(messages) if message.role == "user"]
-    recorded = [message for message in record.transcript if message.role == "user"]
+    given = _user_places(messages)
+    recorded = _users(record.transcript)
     follows_record = [messages[index] for index in given[: len(recorded)]] == recorded
     last_answer = max((i for i, m in enumerate(messages) if m.role == "assistant"), default=-1)
     last_recorded = given[len(recorded) - 1] if follows_record and recorded else -1
     added = messages[max(last_answer, last_recorded) + 1 :]
-    unfinished = record.result not in ("complete", "cancelled")
 
-    if follows_record and len(given) == len(recorded) and unfinished:
-        return _carry_on(record, added, restore=_last_prompt(record))
+    if _is_retry(record, _users(messages)):
+        sent = [record.transcript[index] for index in record.asked]
+        tail = messages[max(last_answer, *given[-1:], -1) + 1 :]
+        notices = [notice for notice in tail if notice not in sent]
+        return _carry_on(record, notices, restore=_asked_again(record, len(given)))
     if len(messages) == 1:
         return _carry_on(record, messages)
     if follows_record and recorded and added and _all_after(given[len(recorded) :], last_answer):
         return _carry_on(record, added)
     if last_answer < 0:
         return _carry_on(record, messages)
-    places = [index for index, message in enumerate(record.transcript) if message.role == "user"]
-    still_refused = [
-        index
-        for index, place in zip(given, places, strict=False)
-        if place in record.left_out and messages[index] == record.transcript[place]
-    ]
     return Change(
         restart=True,
         add=tuple(messages),
-        leave_out=tuple(index for index in still_refused if index < len(messages) - 1),
+        leave_out=_still_refused(record, messages[:-1]),
         conversation="",
         send=(0, 0),
         result="running",
@@ -42,30 +45,24 @@ def begin_turn(record: Record, messages: Sequence[Message]) -> Change:
 
 def new_messages(record: Record, change: Change) -> list[Message]:
     """What the user is asking in the turn that `change` begins."""
-    asked = Record([*(record.transcript[index] for index in change.restore), *change.add])
-    return (
-        asked.transcript[asked.unanswered_from() :]
-        or [message for message in record.transcript if message.role == "user"][-1:]
-    )
+    asked = [*(record.transcript[index] for index in change.restore), *change.add]
+    return asked[unanswered_from(asked) :] or _users(record.transcript)[-1:]
 
 
-def deny_turn(record: Record, change: Change) -> Change:
+def deny_turn(record: Record, change: Change) -> list[Change]:
     """Keeps a denied prompt in the record, so that no later transcript passes it for new."""
     first = 0 if change.restart else len(record.transcript)
-    denied = range(first + Record(list(change.add)).unanswered_from(), first + len(change.add))
-    return Change(
-        restart=change.restart,
-        add=change.add,
-        leave_out=(*change.leave_out, *denied),
-        conversation=change.conversation,
-        result="failed",
-    )
+    denied = range(first + unanswered_from(change.add), first + len(change.add))
+    return [
+        replace(change, restore=(), send=None, result="failed"),
+        Change(leave_out=tuple(denied)),
+    ]
 
 
-def reject_turn(record: Record, first_added: int, *, again: bool, unsent: int) -> Change:
+def reject_turn(record: Record, reason: str, *, unsent: int) -> Change:
     """Abandons the conversation, and leaves out what the provider most likely refused.
 
-    That is what this turn added since the model last spoke. If the turn before was refused too,
+    That is what this request added since the model last spoke. If the turn before was refused too,
     it is also any earlier prompt, attachment or result that the provider has never accepted.
     The last `unsent` messages are steering that never reached it.
     """
@@ -73,13 +70,50 @@ def reject_turn(record: Record, first_added: int, *, again: bool, unsent: int) -
     tail = len(transcript)
     while tail and transcript[tail - 1].role != "assistant":
         tail -= 1
+    own, again = max(tail, min(record.asked, default=0)), record.rejections
     suspects = [
         index
         for index in range(record.accepted, len(transcript) - unsent)
         if transcript[index].role not in ("assistant", "tool_call")
-        and (index >= max(tail, first_added) or (again and _may_offend(transcript, index, tail)))
+        and (index >= own or (again and _may_offend(transcript, index, tail)))
     ]
+    shown = set(range(record.attachments_from, len(transcript))) - record.left_out
+    carriers = {index for index in shown if transcript[index].attachments}
+    if carriers and carriers.isdisjoint(suspects) and _ABOUT_ATTACHMENTS.search(reason):
+        # Another model or API took them, and this one does not.
+        return Change(attachments_from=max(carriers) + 1, conversation="", result="rejected")
     return Change(leave_out=tuple(suspects), conversation="", result="rejected")
+
+
+def _users(messages: Sequence[Message]) -> list[Message]:
+    return [message for message in messages if message.role == "user"]
+
+
+def _user_places(messages: Sequence[Message]) -> list[int]:
+    return [index for index, message in enumerate(messages) if message.role == "user"]
+
+
+def _is_retry(record: Record, users: list[Message]) -> bool:
+    """The host's transcript may or may not have the unfinished turn's steering messages."""
+    if record.result in ("complete", "cancelled"):
+        return False
+    unsteered = record.transcript[: record.asked[-1] + 1] if record.asked else record.transcript
+    return users in (_users(record.transcript), _users(unsteered))
+
+
+def _still_refused(record: Record, messages: Sequence[Message]) -> tuple[int, ...]:
+    """By content, as the host may have trimmed the start; by place, if that has also passed."""
+    places = _user_places(record.transcript)
+    given = _user_places(messages)
+    place_of = dict(zip(given, places, strict=False))
+    refused = {record.transcript[place] for place in places if place in record.left_out}
+    passed = {record.transcript[place] for place in places if place not in record.left_out}
+    return tuple(
+        index
+        for index in given
+        if messages[index] in refused
+        and (messages[index] not in passed or place_of.get(index) in record.left_out)
+    )
 
 
 def _may_offend(transcript: list[Message], index: int, tail: int) -> bool:
@@ -93,10 +127,10 @@ def _carry_on(record: Record, added: Sequence[Message], restore: Sequence[int] =
     )
 
 
-def _last_prompt(record: Record) -> list[int]:
-    """The last user message, if it was left out: a retry asks for it again."""
-    users = [index for index, message in enumerate(record.transcript) if message.role == "user"]
-    return [index for index in users[-1:] if index in record.left_out]
+def _asked_again(record: Record, user_messages: int) -> list[int]:
+    """What was left out of the request that a retry repeats. Its last message may be a steer."""
+    last = _user_places(record.transcript)[:user_messages][-1:]
+    return sorted(record.left_out.intersection([*record.asked, *last]))
 
 
 def _all_after(indexes: Sequence[int], position: int) -> bool:

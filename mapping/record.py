@@ -1,5 +1,6 @@
 """Our own record of a session: what was said, and how much of it the back end was given."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from attrs import Factory, define, frozen
@@ -22,6 +23,7 @@ class Change(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     add: tuple[Message, ...] = ()
     leave_out: tuple[int, ...] = ()  # indexes into the transcript
     restore: tuple[int, ...] = ()
+    attachments_from: int | None = None  # earlier messages are seeded without theirs
     conversation: str | None = None  # "" abandons the present one
     send: tuple[int, int] | None = None  # the conversation's nth prompt starts at this index
     accepted: int | None = None
@@ -40,17 +42,26 @@ class Prompt:
 class Record:
     transcript: list[Message] = Factory(list)
     left_out: set[int] = Factory(set)
+    attachments_from: int = 0
     conversation: str = ""
     sends: list[int] = Factory(list)
     accepted: int = 0  # the provider has answered a request that held this much of the transcript
     result: TurnResult = "complete"
+    asked: list[int] = Factory(list)  # where the latest request's messages are, steering aside
+    rejections: int = 0  # of turns in a row
 
     def apply(self, change: Change) -> None:
         if change.restart:
-            self.transcript, self.left_out, self.accepted = [], set(), 0
+            self.transcript, self.left_out = [], set()
+            self.accepted = self.attachments_from = 0
+        first_new = len(self.transcript)
         self.transcript.extend(change.add)
+        if change.add and change.result:  # a turn begins
+            new = range(max(first_new, unanswered_from(self.transcript)), len(self.transcript))
+            self.asked = [*change.restore, *sorted(set(new).difference(change.leave_out))]
         self.left_out.update(change.leave_out)
         self.left_out.difference_update(change.restore)
+        self.attachments_from = change.attachments_from or self.attachments_from
         if change.conversation is not None:
             self.conversation, self.sends = change.conversation, []
         if change.send:
@@ -58,26 +69,23 @@ class Record:
             self.sends[number:] = [start] * (max(number - len(self.sends), 0) + 1)
         if change.accepted is not None:
             self.accepted = change.accepted
+        if change.result == "rejected":
+            self.rejections += 1
+        elif change.result == "running" and self.result != "rejected":
+            self.rejections = 0
         self.result = change.result or self.result
-
-    def unanswered_from(self) -> int:
-        """Where the run of user messages and notices at the transcript's end begins."""
-        index = len(self.transcript)
-        while index and self.transcript[index - 1].role in ("user", "notice"):
-            index -= 1
-        return index
 
     def first_untold(self, prompts_held: int) -> int:
         """Where to start, for a conversation that holds so many of the prompts sent its way."""
         return self.sends[min(prompts_held, len(self.sends) - 1)] if prompts_held else 0
 
     def prompt(self, start: int) -> Prompt:
-        split = max(start, self.unanswered_from())
+        split = max(start, unanswered_from(self.transcript))
         history = [self._as_seeded(index) for index in range(start, split)]
         indexes = range(split, len(self.transcript))
         return Prompt(
             tuple(message for message in history if message),
-            tuple(self.transcript[index] for index in indexes if index not in self.left_out),
+            tuple(self._as_shown(index) for index in indexes if index not in self.left_out),
         )
 
     def _as_seeded(self, index: int) -> Message | None:
@@ -85,6 +93,22 @@ class Record:
         if message.role == "notice":
             return None
         if index not in self.left_out:
-            return message
+            return self._as_shown(index)
         # A call must not stand in the history with no result.
         return Message("tool_result", (LEFT_OUT,)) if message.role == "tool_result" else None
+
+    def _as_shown(self, index: int) -> Message:
+        message = self.transcript[index]
+        if index >= self.attachments_from:
+            return message
+        return Message(
+            message.role, tuple(p if isinstance(p, str) else LEFT_OUT for p in message.parts)
+        )
+
+
+def unanswered_from(messages: Sequence[Message]) -> int:
+    """Where the run of user messages and notices at the end begins."""
+    index = len(messages)
+    while index and messages[index - 1].role in ("user", "notice"):
+        index -= 1
+    return index

@@ -119,6 +119,14 @@ async def test_an_error_keeps_its_code_and_usage(executor, model):
     assert last["usage"][0]["totalTokens"] == 15
 
 
+@pytest.mark.parametrize(
+    "ending", [fsm.TurnComplete("\ud83d", None, {"a": "\ud83d"}), fsm.ExecutorError("\ud83d")]
+)
+def test_half_an_emoji_can_be_encoded(ending):
+    wire = encoded([fsm.ReasoningChunk("\ud83d"), fsm.TextChunk("\ud83d"), ending])
+    assert json.dumps(wire, ensure_ascii=False).count("\ufffd") == 3
+
+
 async def test_a_refused_turn(executor):
     wire = encoded(await turn(executor, []))
     assert [event["type"] for event in wire] == ["RUN_STARTED", "RUN_ERROR"]

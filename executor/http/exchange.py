@@ -28,7 +28,6 @@ logger = logging.getLogger("turnfsm")
 
 _BACKLOG = 256  # frames; beyond it we take no more events until the client has read
 _TIME_TO_STOP = 3.0  # seconds that an executor gets to end an interrupted turn itself
-_Stop = fsm.TurnCancelled | fsm.ExecutorError
 
 
 class Exchange:
@@ -52,7 +51,8 @@ class Exchange:
         self._loop = asyncio.get_running_loop()
         self._idle_since = self._loop.time()
         self._chores = Tasks()
-        self._ordered: _Stop | None = None  # the first stop's ending, which outranks the executor's
+        # The first stop's ending, which outranks the executor's.
+        self._ordered: fsm.TurnCancelled | fsm.ExecutorError | None = None
         self._on_idle = on_idle
         self._turn = asyncio.create_task(self._run(message))
         self._turn.add_done_callback(self._end)
@@ -165,12 +165,15 @@ class Exchange:
                 for frame in frames
             )
 
-    def _begin_stop(self, ending: _Stop | None = None) -> None:
+    def _begin_stop(self, ending: fsm.ExecutorError | None = None) -> None:
         async def stop() -> None:
             self._has_room.set()
             with contextlib.suppress(Exception):
                 async with asyncio.timeout(_TIME_TO_STOP):
-                    await self._executor.interrupt_session(self._key)
+                    if ending and isinstance(self._executor, Executor):
+                        await self._executor.time_out_session(self._key, ending.message)
+                    else:
+                        await self._executor.interrupt_session(self._key)
                     self.client.give_up()
                     await self.ended()
             self._turn.cancel()

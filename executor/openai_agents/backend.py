@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from agents import OpenAIResponsesModel
 from agents.models.default_models import get_default_model
 
-from turnfsm.executor.backend import Place
+from turnfsm.executor.backend import CannotResume, Place
 from turnfsm.executor.openai_agents.clients import Clients
 from turnfsm.executor.openai_agents.conversation import ModelConversation
 from turnfsm.executor.openai_agents.journal import Journal
@@ -64,6 +64,8 @@ class OpenAIBackend:
         journal = Journal(place.folder / conversation_id)
         if resume:
             await asyncio.to_thread(journal.load)
+            if self._api == "chat" and any(i.get("type") == "compaction" for i in journal.items):
+                raise CannotResume  # only the Responses API can read it
         arguments = model_arguments(setup, tracing=self._tracing)
         return ModelConversation(conversation_id, journal, model, arguments)
 

@@ -79,8 +79,10 @@ class ModelConversation:
         if reply.calls and not settings.stepwise_internal_turns:
             turn.need_model_again()
         await asyncio.gather(*(_run(asked, driver) for asked in reply.calls))
-        await self._remember_reply()
-        if not (reply.text or turn.calls):
+        is_empty = not (reply.text or turn.calls)
+        if not (is_empty and reply.shown):  # a cut attempt's text must not end the next request
+            await self._remember_reply()
+        if is_empty:
             turn.retry("The model gave an empty reply.", empty=True)
             await asyncio.sleep(0)  # so that a stop, if that ordered one, comes before a request
             return True
@@ -102,6 +104,9 @@ class ModelConversation:
         except Exception as error:
             if not (isinstance(model, ChatModel) and model.finish_reason == "length"):
                 raise errors.classify(error) from error
+        finally:
+            if isinstance(model, ChatModel):
+                reply.count_unreported(model.usage)
         if isinstance(model, ChatModel) and model.finish_reason in _UNFINISHED:
             raise unfinished(model.finish_reason)
         reply.finish(history, structured=self._arguments["output_schema"] is not None)

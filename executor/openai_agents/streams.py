@@ -9,6 +9,7 @@ from typing import Any
 from agents import OpenAIChatCompletionsModel
 from openai import AsyncOpenAI, AsyncStream
 from openai._streaming import ServerSentEvent, SSEDecoder
+from openai.types import CompletionUsage
 from openai.types.chat import ChatCompletionChunk
 
 from turnfsm.mapping.errors import require_stream
@@ -32,9 +33,10 @@ class ChatModel(OpenAIChatCompletionsModel):
     """Serves one conversation, as it notes how its last stream ended: the SDK does not say."""
 
     finish_reason: str | None = None
+    usage: CompletionUsage | None = None
 
     async def _fetch_response(self, *args: Any, **kwargs: Any) -> Any:
-        self.finish_reason = None
+        self.finish_reason = self.usage = None
         response, stream = await super()._fetch_response(*args, **kwargs)
         return response, self._mended(stream)
 
@@ -43,6 +45,7 @@ class ChatModel(OpenAIChatCompletionsModel):
     ) -> AsyncIterator[ChatCompletionChunk]:
         async with stream:
             async for chunk in stream:
+                self.usage = chunk.usage or self.usage
                 for choice in chunk.choices or ():
                     self.finish_reason = choice.finish_reason or self.finish_reason
                     blocks: object = choice.delta and choice.delta.content

@@ -30,7 +30,7 @@ def amended(request: bytes, settings: Settings) -> bytes:
 
 def data_of(line: bytes) -> bytes:
     """Empty for a line of the stream that holds no chunk."""
-    require_stream(line[:300].decode(errors="replace"))
+    require_stream(line.decode(errors="replace"))
     field, _, data = line.partition(b":")
     if field == b"error":  # older llama.cpp servers
         return b'{"error":%s}' % data

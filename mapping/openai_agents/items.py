@@ -1,5 +1,6 @@
 """Prompts and tool results, as the input items of the Responses API."""
 
+import re
 from itertools import groupby
 from typing import Any
 
@@ -18,7 +19,7 @@ def of_prompt(prompt: Prompt, history: list[Item]) -> list[Item]:
         if message.role == "tool_call":
             name, arguments = message.parts
             call = {"call_id": f"earlier_{index}", "name": name, "arguments": arguments}
-            items.append({"type": "function_call", **call})
+            items.append(resendable_item({"type": "function_call", **call}))
         elif message.role == "tool_result":  # it follows its call directly
             items.append(tool_output(f"earlier_{index - 1}", message.text))
         elif message.role == "assistant":
@@ -43,8 +44,11 @@ def alternating(history: list[Item]) -> list[Item]:
 
 
 def since_compaction(items: list[Item]) -> list[Item]:
+    """Of one reply's items. Its calls' outputs all come last, so the calls must stay."""
     starts = (index for index, item in enumerate(items) if item.get("type") == "compaction")
-    return items[max(starts, default=0) :]
+    start = max(starts, default=0)
+    open_calls = [item for item in items[:start] if item.get("type") == "function_call"]
+    return [*items[start : start + 1], *open_calls, *items[start + 1 :]]
 
 
 def assistant_text(text: str) -> Item:
@@ -56,15 +60,21 @@ def tool_output(call_id: str, output: str) -> Item:
     return {"type": "function_call_output", "call_id": call_id, "output": output}
 
 
-def resendable(value: Any) -> Any:
+def resendable_item(item: Item) -> Item:
+    if item["type"] == "function_call":  # a model can call a name that its provider then refuses
+        item = {**item, "name": re.sub("[^a-zA-Z0-9_-]", "_", item.get("name", ""))[:64] or "_"}
+    return dict(_resendable(item))
+
+
+def _resendable(value: Any) -> Any:
     if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, list):
-        return [resendable(item) for item in value]
+        return [_resendable(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: resendable(item)
+        key: _resendable(item)
         for key, item in value.items()
         if not (key == "id" and isinstance(item, str) and len(item) > _LONGEST_ID)
     }

@@ -4,6 +4,7 @@ import contextlib
 import json
 
 from attrs import frozen
+from openai.types import CompletionUsage
 from openai.types.responses import (
     Response,
     ResponseFunctionToolCall,
@@ -18,7 +19,7 @@ from turnfsm.mapping import errors
 from turnfsm.mapping.openai_agents.items import (
     Item,
     assistant_text,
-    resendable,
+    resendable_item,
     tool_output,
 )
 from turnfsm.mapping.results import failed, for_model
@@ -77,7 +78,7 @@ class ReplyMapper:
             self._say(self._response.output_text)
         taken = {item.get("call_id") for item in history}
         for output in self._response.output:
-            item = resendable(output.model_dump(exclude_none=True, warnings=False))
+            item = resendable_item(output.model_dump(exclude_none=True, warnings=False))
             self._output.append(item)
             if output.type == "function_call":
                 self._announce(output, item, taken)
@@ -86,16 +87,28 @@ class ReplyMapper:
                 self._turn.fire("compacted", "", self._model, [dict(item)])
         if structured and not self.calls:
             with contextlib.suppress(ValueError):
-                self._turn.structured_output = json.loads(self.text)
+                value = json.loads(self.text)
+                self._turn.structured_output = value if isinstance(value, dict) else None
 
     def items(self) -> list[Item]:
         """What to remember of this reply. Every call must have completed by now."""
-        if not self._output:
-            return [assistant_text(self.shown)] if self.shown else []
-        if not (self._text or self.calls):  # reasoning cannot stand alone in a history
-            return [item for item in self._output if item["type"] == "compaction"]
+        if not (self._output and (self._text or self.calls)):  # reasoning cannot stand alone
+            compactions = [item for item in self._output if item["type"] == "compaction"]
+            return [*compactions, assistant_text(self.shown)] if self.shown else compactions
         outcomes = [(asked.provider_id, asked.call.outcome) for asked in self.calls]
         return self._output + [tool_output(key, for_model(o)) for key, o in outcomes if o]
+
+    def count_unreported(self, usage: CompletionUsage | None) -> None:
+        """The SDK passes on a Chat stream's usage only if the stream ends well."""
+        if usage and self._response is None:
+            given, made = usage.prompt_tokens_details, usage.completion_tokens_details
+            self._bill(
+                input=usage.prompt_tokens,
+                cached=given.cached_tokens if given else 0,
+                output=usage.completion_tokens,
+                reasoning=made.reasoning_tokens if made else 0,
+                total=usage.total_tokens,
+            )
 
     def _say(self, text: str) -> None:
         if text:
@@ -122,17 +135,18 @@ class ReplyMapper:
     def _count(self, response: Response) -> None:
         if usage := response.usage:
             # Servers that only imitate the API leave out the details.
-            cached = usage.input_tokens_details and usage.input_tokens_details.cached_tokens
-            reasoning = usage.output_tokens_details and usage.output_tokens_details.reasoning_tokens
-            counts = (
-                usage.input_tokens,
-                cached,
-                usage.output_tokens,
-                reasoning,
-                usage.total_tokens,
+            given, made = usage.input_tokens_details, usage.output_tokens_details
+            self._bill(
+                input=usage.input_tokens,
+                cached=given.cached_tokens if given else 0,
+                output=usage.output_tokens,
+                reasoning=made.reasoning_tokens if made else 0,
+                total=usage.total_tokens,
             )
-            tokens = Tokens(*(count or 0 for count in counts))
-            self._turn.usage = add_call(self._turn.usage, tokens, self._model)
+
+    def _bill(self, **counts: int | None) -> None:
+        tokens = Tokens(**{name: count or 0 for name, count in counts.items()})
+        self._turn.usage = add_call(self._turn.usage, tokens, self._model)
 
 
 def _failure_of(response: Response) -> Failure | None:

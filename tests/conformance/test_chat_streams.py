@@ -36,6 +36,7 @@ def finish(reason):
         (Raw(b'data: {"choices": [\n\n'), "server_error", ""),
         (frame(error={"message": "out of memory"}), "server_error", "out of memory"),
         (frame(error={"message": "Slow down", "code": 429}), "rate_limit_exceeded", "Slow down"),
+        (Raw(b'{"error": {"message": "bare", "code": 503}}\n\n'), "server_error", "bare"),
         (finish("error"), "server_error", "unfinished"),
         (finish("abort"), "server_error", "unfinished"),
     ],

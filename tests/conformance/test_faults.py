@@ -4,8 +4,19 @@ import socket
 
 import pytest
 
-from tests.support import KEY, assistant, image, in_order, next_request, start, turn, user
-from turnfsm.executor import Limits
+from tests.support import (
+    KEY,
+    PNG,
+    assistant,
+    image,
+    in_order,
+    next_request,
+    notice,
+    start,
+    turn,
+    user,
+)
+from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import Call, Cut, Finish, Gate, HttpError, Spend, Thought
 from turnfsm.fsm import ModelRetry
 
@@ -183,6 +194,60 @@ async def test_a_retry_of_a_rejected_prompt_sends_it_again(executor, model):
     await turn(executor, "once more")
     assert (await turn(executor, "once more")).response == "fine"
     assert model.requests[-1].text.count("once more") == 1
+
+
+async def test_a_retry_of_a_rejected_prompt_has_all_its_messages(executor, model):
+    model.add(HttpError(400))
+    transcript = [user("one"), assistant("so"), user("the document"), user("sum it up")]
+    await turn(executor, transcript)
+    assert in_order(
+        (await next_request(executor, model, transcript)).text, "the document", "sum it"
+    )
+
+
+@pytest.mark.parametrize("how", ["rejected", "denied"])
+async def test_what_was_left_out_stays_out_of_a_trimmed_transcript(executor, model, how):
+    async def policy(request):
+        return "no" if how == "denied" and "poison" in request["prompt"] else None
+
+    model.otherwise, transcript = refusing("poison"), []
+    for prompt in ("one", "two", "poison", "three"):
+        transcript.append(user(prompt))
+        events = await turn(executor, transcript, policy=policy)
+        transcript += [assistant(events.text)] if events.text else []
+    assert (await turn(executor, [*transcript[2:], user("four")])).response == "fine"
+
+
+async def test_an_attachment_that_only_an_earlier_model_took_is_left_out(executor, model):
+    await next_request(executor, model, [user([{"type": "text", "text": "look"}, image()])])
+    model.otherwise = refusing(PNG, HttpError(400, "This model does not support images."))
+    blind = ExecutorConfig("blind")
+    assert (await turn(executor, "two", config=blind)).error.code == "invalid_request"
+    await executor.close_session("s")
+    assert (await turn(executor, "three", config=blind)).response == "fine"
+    assert in_order(model.requests[-1].text, "look", "left out", "still here", "two", "three")
+
+
+async def test_rejections_for_another_reason_spare_accepted_attachments(executor, model):
+    await next_request(executor, model, [user([image()])])
+    model.add(*[HttpError(400, "Unknown setting.")] * 3)
+    for prompt in ("one", "two", "three"):
+        assert (await turn(executor, prompt)).error.code == "invalid_request"
+    assert PNG in (await next_request(executor, model)).text
+
+
+async def test_a_retry_keeps_the_steering_and_sends_its_notice_once(make, model):
+    async def work():
+        await executor.enqueue_session_message("s", "the steer")
+        return "the result"
+
+    executor = make(limits=Limits(retries=0))
+    transcript = [user("one"), assistant("so"), user("the question"), notice("the notice")]
+    model.add(Call("work"))
+    for _ in range(2):
+        assert (await turn(executor, transcript, [work])).error.code == "server_error"
+    text = (await next_request(executor, model, transcript, tools=[work])).text
+    assert in_order(text, "the question", "the notice", "the result", "the steer")
 
 
 async def test_lone_surrogates_do_no_harm(executor, model):

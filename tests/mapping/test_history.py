@@ -52,3 +52,13 @@ def test_a_resumed_conversation_is_told_just_what_it_lacks(held, history, sent):
         record.apply(Change(add=messages(names), send=(number, index)))
     prompt = record.prompt(record.first_untold(held))
     assert (prompt.history, prompt.messages) == (messages(history), messages(sent))
+
+
+@pytest.mark.parametrize(("given", "restored"), [("u1", ()), ("u1 a1 u2", (2,))])
+def test_a_rejected_steer_is_sent_again_only_if_the_retry_holds_it(given, restored):
+    record = Record()
+    record.apply(begin_turn(record, messages("u1")))
+    record.apply(Change(add=messages("a1 u2")))
+    record.apply(Change(leave_out=(2,), result="rejected"))
+    change = begin_turn(record, messages(given))
+    assert (change.restart, change.add, change.restore) == (False, (), restored)

@@ -8,6 +8,7 @@ import pytest
 from tests.support import (
     ADD,
     assistant,
+    build,
     image,
     in_order,
     interrupt_on,
@@ -17,7 +18,17 @@ from tests.support import (
     user,
 )
 from turnfsm.executor import ExecutorConfig, Limits
-from turnfsm.executor.testing import Call, Compaction, Cut, Gate, HttpError, Raw, Spend
+from turnfsm.executor.testing import (
+    Call,
+    Compaction,
+    Cut,
+    Finish,
+    Gate,
+    HttpError,
+    Raw,
+    Spend,
+    Thought,
+)
 from turnfsm.fsm import CompactionComplete, ToolCallComplete, ToolCallRequest
 
 responses_only = pytest.mark.parametrize("backend", ["responses"])
@@ -268,3 +279,56 @@ async def test_tracing_is_off_unless_the_host_turns_it_on(backend, model):
     )
     lines = (await host.communicate())[0].decode().split()
     assert lines == ["TraceImpl", "off", "TraceImpl", "SpanImpl", "on"]
+
+
+async def test_a_call_by_an_illegal_name_can_be_sent_back(executor, model):
+    model.add(Call("multi_tool_use.parallel"), "ok", HttpError(400))
+    assert (await turn(executor)).completion.name == "multi_tool_use.parallel"
+    assert '"name": "multi_tool_use_parallel"' in json.dumps(model.requests[-1].body)
+    await turn(executor, "rejected, so that the next turn is seeded")
+    assert '"name": "multi_tool_use_parallel"' in json.dumps(
+        (await next_request(executor, model)).body
+    )
+
+
+async def test_a_reply_cut_off_while_reasoning_is_billed(executor, model):
+    model.add([Thought("hm"), Finish("MAX_TOKENS"), Spend(100, 50, cached=30, reasoning=50)])
+    error = (await turn(executor)).error
+    assert (error.code, *list(error.usage.values())[:5]) == ("limit_exceeded", 70, 30, 50, 50, 150)
+
+
+async def test_a_cut_stream_and_then_an_empty_reply(make, model):
+    executor = make(limits=Limits(first_backoff=0.01))
+    model.add(["Hello", Cut()], [], "Hello world")
+    assert (await turn(executor)).response == "Hello world"
+    assert "Hello" not in model.requests[-1].text
+    assert (await next_request(executor, model)).text.count("Hello") == 1
+
+
+@responses_only
+async def test_a_compacted_session_goes_on_over_chat(make, model, tmp_path):
+    model.add([Compaction(), "the answer"])
+    async with make(state_dir=tmp_path) as executor:
+        await turn(executor, "the question")
+    async with build("chat", model.url, state_dir=tmp_path) as executor:
+        request = await next_request(executor, model)
+    assert in_order(request.text, "the question", "the answer", "the next prompt")
+
+
+@responses_only
+async def test_a_call_before_a_compaction_stays_with_its_output(executor, model):
+    model.add([Call("add", {"a": 1}), Compaction()], "ok")
+    await turn(executor, "hi", [ADD], tool_executor=echo)
+    kinds = [item["type"] for item in model.requests[-1].history]
+    assert kinds == ["compaction", "function_call", "function_call_output"]
+
+
+async def test_a_later_step_that_overflows_leaves_out_every_result(executor, model):
+    async def fetch(size: int):
+        return "x" * size
+
+    transcript, stepwise = [user("fetch")], extra(stepwise_internal_turns=True)
+    model.add([Call("fetch", {"size": 999}), Call("fetch", {"size": 1})], HttpError(400))
+    assert (await turn(executor, transcript, [fetch], None, stepwise))[-1].continue_turn
+    assert (await turn(executor, transcript, [fetch], None, stepwise)).error
+    assert "xx" not in (await next_request(executor, model)).text

@@ -207,6 +207,14 @@ async def test_heartbeats_and_time_limits(serve, model, limit):
     assert (stream.end["error"]["code"], stream.end["error"]["retryable"]) == ("timeout", True)
 
 
+async def test_a_retry_after_a_time_limit_carries_on(serve, model):
+    client = await serve(idle_limit=2)
+    model.add(["half", Stall()], "the rest")
+    assert (await client.turn("the question")).end["error"]["code"] == "timeout"
+    assert (await client.turn("the question")).end["status"] == "completed"
+    assert model.requests[-1].text.count("the question") == 1
+
+
 async def test_200_streams_at_once_are_neither_lost_nor_mixed(serve, model):
     client, gate = await serve(), Gate()
 
