@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Callable
 
-from google.antigravity.types import Step, StepSource, UsageMetadata
+from google.antigravity.types import UsageMetadata
 from websockets.asyncio.client import ClientConnection
 from websockets.protocol import State
 
 from turnfsm.executor.antigravity.answers import Answers
+from turnfsm.executor.antigravity.halting import drain, hang_up, undo_compaction
 from turnfsm.executor.antigravity.harness import SOCKET_ERRORS, Harness
 from turnfsm.executor.antigravity.options import Options, model_of
 from turnfsm.executor.antigravity.pool import Pool
@@ -17,19 +17,14 @@ from turnfsm.executor.antigravity.relay import Relay
 from turnfsm.executor.antigravity.workspace import kill_commands
 from turnfsm.executor.backend import CannotResume
 from turnfsm.executor.driver import Driver
-from turnfsm.executor.tasks import uninterrupted
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.antigravity.mapper import Rest, StepMapper
 from turnfsm.mapping.antigravity.prompt import LONGEST_TEXT, OVERFLOW_TYPE, longest_text, render
-from turnfsm.mapping.antigravity.signals import CompactionHook, Idle
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import Prompt
 from turnfsm.mapping.settings import Setup
-
-_RESULT_TAKEN_IN = 0.5  # seconds
-_HALT_AGAIN = 0.1  # a halt that overtakes its prompt is lost
 
 
 class HarnessConversation:
@@ -37,6 +32,7 @@ class HarnessConversation:
         self.id = conversation_id
         self.prompts_held = 0
         self.harness = harness
+        self._database = harness.place.folder / f"{conversation_id}.db"
         self._pool = pool
         self._options = options
         self._socket: ClientConnection | None = None
@@ -55,13 +51,16 @@ class HarnessConversation:
             self._longest_text = longest_text(setup.settings.compaction_threshold)
         opening = options.opening(setup, folder, self.id, relay_url, resume=resume)
         # A harness that closes a conversation properly leaves no write-ahead log.
-        crashed = (folder / f"{self.id}.db-wal").exists()
+        crashed = self._database.with_suffix(".db-wal").exists()
         past = await self._connect(opening)
         if crashed and past.has_open_builtin:  # the harness might run it now, unannounced
             raise CannotResume
         if past.has_open_compaction:
             await self._halt_harness()
-            await self._undo_compaction(even_if_done=False)
+            try:
+                await undo_compaction(self._database, even_if_done=False)
+            except sqlite3.Error as error:
+                raise CannotResume from error
             past = await self._connect(opening)
         self.prompts_held, self._spent = past.prompts, past.spent
 
@@ -131,65 +130,16 @@ class HarnessConversation:
         if self._socket is None:
             return
         async with self.harness.hurried():
-            if mapper:
-                with contextlib.suppress(*SOCKET_ERRORS):
-                    await self._drain(self._socket, mapper)
-            await self._hang_up(self._socket)
+            if mapper and self._answers:
+                await self._answers.send_finished()
+                await drain(self._socket, mapper)
+            await hang_up(self._socket)
         self._socket = self._answers = None
         if "run_command" in self._options.builtin_tools or self._options.mcp_servers:
             await asyncio.to_thread(kill_commands, self.id)
         if mapper and mapper.has_blank_summary:
-            await self._undo_compaction(even_if_done=True)
-
-    async def _undo_compaction(self, *, even_if_done: bool) -> None:
-        """With it in place the harness would drop old history unsummarised, or fail every turn.
-
-        Seeding anew instead would undo the earlier compactions too, and might overflow the context.
-        """
-
-        def undo() -> None:
-            path = self.harness.place.folder / f"{self.id}.db"
-            with contextlib.closing(sqlite3.connect(path)) as database:
-                database.executescript(sdk.undo_compaction(even_if_done=even_if_done))
-
-        try:
-            await uninterrupted(asyncio.to_thread(undo))
-        except sqlite3.Error as error:
-            raise CannotResume from error
-
-    async def _drain(self, socket: ClientConnection, mapper: StepMapper) -> None:
-        """Halts the harness, and reads on to learn what the turn has cost."""
-
-        async def read_until_idle(seconds: float, wanted: Callable[[], bool]) -> bool:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while wanted():
-                        signal = sdk.parse(await socket.recv(decode=False))
-                        if isinstance(signal, Idle):
-                            return True
-                        if isinstance(signal, Step | UsageMetadata | CompactionHook):
-                            mapper.feed(signal)
-                        if isinstance(signal, CompactionHook):  # no halt works until it is answered
-                            await self._send(sdk.HALT)
-                            await self._send(sdk.acknowledgement(signal.request_id))
-                        elif isinstance(signal, Step) and signal.source is StepSource.USER:
-                            await self._send(sdk.HALT)  # it has gone on to a waiting message
-            return False
-
-        if self._answers:
-            await self._answers.send_finished()
-        idle = await read_until_idle(_RESULT_TAKEN_IN, mapper.has_result_in_flight)
-        while not idle:
-            await self._send(sdk.HALT)
-            idle = await read_until_idle(_HALT_AGAIN, lambda: True)
-
-    async def _hang_up(self, socket: ClientConnection) -> None:
-        """Returns when the harness has let go of the conversation's files."""
-        closing = asyncio.create_task(socket.close())
-        with contextlib.suppress(*SOCKET_ERRORS):
-            async for _ in socket:  # unread frames would hold up the close
-                pass
-        await closing
+            with contextlib.suppress(sqlite3.Error):  # the next open will find it unreadable
+                await undo_compaction(self._database, even_if_done=True)
 
     def _frame(self, prompt: Prompt) -> bytes:
         text, attachments = render(prompt, self._longest_text)

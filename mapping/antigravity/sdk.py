@@ -1,4 +1,4 @@
-"""Everything that depends on the SDK's private names or on the harness's wire format.
+"""Everything that depends on the SDK's private names or on the harness's formats.
 
 The SDK builds each conversation's configuration and parses its steps. Its `LocalConnection` is not
 used: it blocks the event loop, lets hooks overtake steps in separate tasks, parses the whole text
