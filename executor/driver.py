@@ -18,7 +18,7 @@ from turnfsm.fsm.events import RETRYABLE, ErrorCode, Event, TextChunk, ToolCallC
 from turnfsm.fsm.table import Transition, Wiring
 from turnfsm.fsm.tool_call import ToolCall
 from turnfsm.fsm.turn import Cancel, Failure, Turn
-from turnfsm.mapping import history
+from turnfsm.mapping import history, refusals
 from turnfsm.mapping.messages import Message
 from turnfsm.mapping.record import TurnResult
 from turnfsm.mapping.text import describe
@@ -143,7 +143,7 @@ class Driver:
         change = history.begin_turn(session.record, request.messages)
         asked = history.new_messages(session.record, change)
         if request.policy and (denial := await self._ask_policy(asked)):
-            await session.save(*history.deny_turn(session.record, change))
+            await session.save(refusals.deny_turn(session.record, change))
             raise Failure(ErrorCode.POLICY_DENIED, f"Denied by policy: {denial}")
         await session.save(change)
 
@@ -207,7 +207,7 @@ class Driver:
         await self.session.save(*self._notes.changes(record, result))
         if isinstance(cause, Failure) and cause.rejected:
             unsent = len(self._notes.steers_unheard)
-            await self.session.save(history.reject_turn(record, str(cause), unsent=unsent))
+            await self.session.save(refusals.reject_turn(record, str(cause), unsent=unsent))
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, TextChunk):

@@ -57,8 +57,7 @@ class Record:
         first_new = len(self.transcript)
         self.transcript.extend(change.add)
         if change.add and change.result:  # a turn begins
-            new = range(max(first_new, unanswered_from(self.transcript)), len(self.transcript))
-            self.asked = [*change.restore, *sorted(set(new).difference(change.leave_out))]
+            self._note_request(change, first_new)
         self.left_out.update(change.leave_out)
         self.left_out.difference_update(change.restore)
         self.attachments_from = change.attachments_from or self.attachments_from
@@ -75,6 +74,9 @@ class Record:
             self.rejections = 0
         self.result = change.result or self.result
 
+    def is_unfinished(self) -> bool:
+        return self.result not in ("complete", "cancelled")
+
     def first_untold(self, prompts_held: int) -> int:
         """Where to start, for a conversation that holds so many of the prompts sent its way."""
         return self.sends[min(prompts_held, len(self.sends) - 1)] if prompts_held else 0
@@ -87,6 +89,13 @@ class Record:
             tuple(message for message in history if message),
             tuple(self._as_shown(index) for index in indexes if index not in self.left_out),
         )
+
+    def _note_request(self, change: Change, first_new: int) -> None:
+        new = range(max(first_new, unanswered_from(self.transcript)), len(self.transcript))
+        denied = change.result == "failed"
+        asked = [index for index in new if denied or index not in change.leave_out]
+        only_notices = all(message.role == "notice" for message in change.add)
+        self.asked = [*self.asked, *asked] if only_notices and self.is_unfinished() else asked
 
     def _as_seeded(self, index: int) -> Message | None:
         message = self.transcript[index]
@@ -112,3 +121,11 @@ def unanswered_from(messages: Sequence[Message]) -> int:
     while index and messages[index - 1].role in ("user", "notice"):
         index -= 1
     return index
+
+
+def users_of(messages: Sequence[Message]) -> list[Message]:
+    return [message for message in messages if message.role == "user"]
+
+
+def user_places(messages: Sequence[Message]) -> list[int]:
+    return [index for index, message in enumerate(messages) if message.role == "user"]

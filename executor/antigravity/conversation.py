@@ -55,10 +55,11 @@ class HarnessConversation:
         past = await self._connect(opening)
         if crashed and past.has_open_builtin:  # the harness might run it now, unannounced
             raise CannotResume
-        if past.has_open_compaction:
+        # After a crash nobody knows whether the last summary was blank.
+        if past.has_open_compaction or (crashed and past.ends_in_compaction):
             await self._halt_harness()
             try:
-                await undo_compaction(self._database, even_if_done=False)
+                await undo_compaction(self._database, even_if_done=crashed)
             except sqlite3.Error as error:
                 raise CannotResume from error
             past = await self._connect(opening)

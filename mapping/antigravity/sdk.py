@@ -127,6 +127,7 @@ class _PastStep(msgspec.Struct, rename="camel"):
     state: str = ""
     target: str = ""
     error_message: str = ""
+    compaction: dict[str, Any] | None = None
     custom_tool: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
 
 
@@ -147,21 +148,23 @@ class Past:
     spent: types.UsageMetadata
     has_open_builtin: bool
     has_open_compaction: bool  # one that failed, or was cut short
+    ends_in_compaction: bool  # no reply has followed it
 
 
 def parse_opened(frame: bytes) -> Past:
     opened = _decode(frame, type=_OpenedFrame).initialize_conversation_response
-    prompts, unfinished, stuck = 0, False, False
+    prompts, unfinished, stuck, compacted = 0, False, False, False
     for step in opened.history:
         if step.source == "SOURCE_USER":
             prompts, unfinished = prompts + 1, False
         elif (step.target, step.state) == ("TARGET_ENVIRONMENT", "STATE_ACTIVE"):
             unfinished |= not step.custom_tool
         elif step.source == "SOURCE_MODEL":
-            stuck = False
+            stuck = compacted = False
         elif step.source == "SOURCE_SYSTEM":
             stuck |= step.state == "STATE_ACTIVE" or "_TYPE_CHECKPOINT" in step.error_message
-    return Past(prompts, _usage(opened.cumulative_usage), unfinished, stuck)
+            compacted |= step.compaction is not None
+    return Past(prompts, _usage(opened.cumulative_usage), unfinished, stuck, compacted)
 
 
 def parse(frame: bytes) -> Signal | None:

@@ -83,6 +83,17 @@ async def test_a_finished_compaction_outlasts_a_stop(executor, model):
     assert "<gist>" in request.text and len(model.requests) == asked + 1
 
 
+async def test_a_compaction_just_before_a_crash_is_done_again(executor, model):
+    await fill(executor, model)
+    gate = Gate()
+    model.add("<gist>", gate)
+    running = start(executor, TOO_MUCH, config=COMPACTING)
+    await gate.reached.wait()
+    harnesses()[0].kill()
+    await running
+    assert in_order((await next_summary_request(executor, model)).text, *EARLIER, "<next>")
+
+
 async def test_a_stop_just_as_the_summary_comes_spares_the_process(executor, model):
     for n in range(8):
         model.replies.clear()
