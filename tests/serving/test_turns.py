@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.serving.client import message
-from tests.support import ADD, BACKENDS, eventually, in_order
+from tests.support import ADD, BACKENDS, eventually, in_order, next_request
 from turnfsm.executor.testing import Call, Gate, HttpError, Pause, Spend, Stall, Thought
 
 
@@ -207,8 +207,9 @@ async def test_heartbeats_and_time_limits(serve, model, limit):
     assert (stream.end["error"]["code"], stream.end["error"]["retryable"]) == ("timeout", True)
 
 
-async def test_a_retry_after_a_time_limit_carries_on(serve, model):
-    client = await serve(idle_limit=2)
+async def test_a_retry_after_a_time_limit_carries_on(serve, executor, model):
+    await next_request(executor, model, session_id="other")  # the limit is too short for a start
+    client = await serve(executor, idle_limit=2)
     model.add(["half", Stall()], "the rest")
     assert (await client.turn("the question")).end["error"]["code"] == "timeout"
     assert (await client.turn("the question")).end["status"] == "completed"
