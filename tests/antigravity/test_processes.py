@@ -193,8 +193,7 @@ async def test_an_interrupt_kills_a_frozen_harness(make, model, key, state):
     began = time.monotonic()
     await executor.interrupt_session(key)
     assert (await running).kinds == ["TurnCancelled"]
-    # A stop's own timer is 1.2 s, which a busy machine stretches. Without it this would take 6 s.
-    assert time.monotonic() - began < 4
+    assert time.monotonic() - began < 2  # a promised deadline, made of timers, not of speed
     if state == "sending":  # a cancelled open just walks away, and the pings find the harness out
         assert not harness.is_running()
     request = await next_request(executor, model, session_id=key)
