@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import json
 import os
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 from google.antigravity.types import McpStreamableHttpServer
 
 from turnfsm.executor.antigravity import AntigravityExecutor
+from turnfsm.executor.testing import Raw
 from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, TurnComplete, check_events
 
 KEY = "sk-scripted-0123456789"
@@ -56,6 +58,10 @@ def notice(content):
 
 def image(data=PNG):
     return {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
+
+
+def frame(data):
+    return Raw(f"data: {json.dumps(data)}\n\n".encode())
 
 
 class Events(list):

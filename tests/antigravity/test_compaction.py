@@ -21,6 +21,16 @@ async def fill(executor, model):
     assert len(model.requests) == 9
 
 
+async def just_compacted(executor, model):
+    """Returns a turn that has its summary, and is waiting for its reply."""
+    await fill(executor, model)
+    gate = Gate()
+    model.add("<gist>", gate)
+    running = start(executor, TOO_MUCH, config=COMPACTING)
+    await gate.reached.wait()
+    return running
+
+
 async def next_summary_request(executor, model):
     model.replies.clear()
     model.otherwise = lambda request: "<gist>"
@@ -71,11 +81,7 @@ async def test_a_blank_summary_fails_the_turn_and_loses_no_history(executor, mod
 
 
 async def test_a_finished_compaction_outlasts_a_stop(executor, model):
-    await fill(executor, model)
-    gate = Gate()
-    model.add("<gist>", gate)
-    running = start(executor, TOO_MUCH, config=COMPACTING)
-    await gate.reached.wait()
+    running = await just_compacted(executor, model)
     await executor.interrupt_session("s")
     await running
     asked = len(model.requests)
@@ -84,11 +90,7 @@ async def test_a_finished_compaction_outlasts_a_stop(executor, model):
 
 
 async def test_a_compaction_just_before_a_crash_is_done_again(executor, model):
-    await fill(executor, model)
-    gate = Gate()
-    model.add("<gist>", gate)
-    running = start(executor, TOO_MUCH, config=COMPACTING)
-    await gate.reached.wait()
+    running = await just_compacted(executor, model)
     harnesses()[0].kill()
     await running
     assert in_order((await next_summary_request(executor, model)).text, *EARLIER, "<next>")

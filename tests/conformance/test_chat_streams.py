@@ -1,10 +1,8 @@
 """What servers that imitate Chat Completions really send, on both back ends that speak it."""
 
-import json
-
 import pytest
 
-from tests.support import in_order, next_request, turn
+from tests.support import frame, in_order, next_request, turn
 from turnfsm.executor import Limits
 from turnfsm.executor.testing import Cut, HttpError, Pause, Raw, Thought
 
@@ -19,12 +17,12 @@ def executor(make):
     return make(limits=Limits(retries=0))
 
 
-def frame(**fields):
-    return Raw(f"data: {json.dumps(fields)}\n\n".encode())
+def error_frame(error):
+    return frame({"error": error})
 
 
 def finish(reason):
-    return frame(choices=[{"index": 0, "delta": {}, "finish_reason": reason}])
+    return frame({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})
 
 
 @pytest.mark.parametrize(
@@ -34,8 +32,8 @@ def finish(reason):
         (Cut(), "connection_error", "Error"),
         (Raw(b"data: [DONE]\n\n"), "connection_error", "ended before"),
         (Raw(b'data: {"choices": [\n\n'), "server_error", ""),
-        (frame(error={"message": "out of memory"}), "server_error", "out of memory"),
-        (frame(error={"message": "Slow down", "code": 429}), "rate_limit_exceeded", "Slow down"),
+        (error_frame({"message": "out of memory"}), "server_error", "out of memory"),
+        (error_frame({"message": "Slow down", "code": 429}), "rate_limit_exceeded", "Slow down"),
         (Raw(b'{"error": {"message": "bare", "code": 503}}\n\n'), "server_error", "bare"),
         (finish("error"), "server_error", "unfinished"),
         (finish("abort"), "server_error", "unfinished"),
@@ -51,7 +49,7 @@ async def test_half_a_reply_is_not_a_success(executor, model, end, code, cause):
 
 @pytest.mark.parametrize("kind", [{"code": 400}, {"code": None, "type": "invalid_request_error"}])
 async def test_a_rejection_inside_the_stream_is_left_out(executor, model, kind):
-    model.add(frame(error={"message": "bad prompt", **kind}))
+    model.add(error_frame({"message": "bad prompt", **kind}))
     assert (await turn(executor, "poison")).error.code == "invalid_request"
     assert "poison" not in (await next_request(executor, model)).text
 

@@ -9,6 +9,7 @@ from tests.support import (
     ADD,
     assistant,
     build,
+    frame,
     image,
     in_order,
     interrupt_on,
@@ -33,10 +34,6 @@ from turnfsm.fsm import CompactionComplete, ToolCallComplete, ToolCallRequest
 
 responses_only = pytest.mark.parametrize("backend", ["responses"])
 chat_only = pytest.mark.parametrize("backend", ["chat"])
-
-
-def frame(data):
-    return Raw(f"data: {json.dumps(data)}\n\n".encode())
 
 
 def delta(**fields):
