@@ -6,6 +6,7 @@ import resource
 import tempfile
 
 import pytest
+import uvloop
 from hypothesis import settings
 
 from tests.support import build, harnesses
@@ -17,6 +18,13 @@ settings.load_profile("seeded")
 # The load test holds both ends of 200 streams, which is more than the usual 1,024 descriptors.
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 4096)), _hard))
+
+
+def pytest_asyncio_loop_factories(config, item):
+    """The conformance suite runs on both loops, and the servers' tests on uvicorn's choice."""
+    loops = {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
+    names = {"conformance": loops, "serving": ["uvloop"]}.get(item.path.parent.name, ["asyncio"])
+    return {name: loops[name] for name in names}
 
 
 @pytest.fixture(autouse=True)

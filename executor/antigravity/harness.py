@@ -7,7 +7,7 @@ import signal
 from collections.abc import AsyncIterator
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
@@ -34,6 +34,7 @@ _PATIENCE, _PATIENCE_IN_A_STOP = 6.0, 1.2
 _PING_INTERVAL, _TICK = 2.0, 0.1
 # websockets has used proxies since 15. Omnigent needs an older one, which refuses this keyword.
 _NO_PROXY: dict[str, Any] = {"proxy": None} if "proxy" in signature(connect).parameters else {}
+_WITH_PRIVATE_FILES = ("/bin/sh", "-c", 'umask 077 && exec "$0"')  # uvloop takes no `umask=`
 _START_LIMIT, _HALT_LIMIT = 30.0, 10.0
 
 
@@ -111,10 +112,10 @@ class Harness(asyncio.SubprocessProtocol):
         return self._stderr.decode(errors="replace").strip()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.SubprocessTransport)
-        self._transport = transport
-        stdin = transport.get_pipe_transport(0)  # it stays open: the harness exits when it closes
-        assert isinstance(stdin, asyncio.WriteTransport)
+        # Casts, since uvloop's transports do not inherit from asyncio's.
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        # It stays open: the harness exits when it closes.
+        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
         stdin.write(sdk.greeting(str(self.place.folder)))
         if not self.alive:
             self._kill_group()
@@ -141,10 +142,10 @@ class Harness(asyncio.SubprocessProtocol):
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
+                *_WITH_PRIVATE_FILES,
                 path,
                 env=_environment(self.place.scratch, vertex),
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
-                umask=0o077,
             )
             if not await asyncio.wait_for(asyncio.shield(self._address), _START_LIMIT):
                 raise OSError(self.last_words() or "it exited at once")

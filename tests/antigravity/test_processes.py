@@ -96,7 +96,7 @@ async def test_a_harness_that_cannot_start(executor, model, monkeypatch, tmp_pat
     error = (await turn(executor, "first")).error
     assert (error.code, error.retryable) == ("backend_unavailable", False)
     assert "glibc 2.36" in error.message
-    assert ("GLIBC_2.36" if script else "No such file") in error.message
+    assert ("GLIBC_2.36" if script else "not found") in error.message
     assert executor._sessions.find("s") is None
     monkeypatch.delenv("ANTIGRAVITY_HARNESS_PATH")
     assert in_order((await next_request(executor, model)).text, "first", "the next prompt")
