@@ -158,7 +158,7 @@ class Executor:
         return any(driver.stop(late) for driver in self._turns_of(key)[:1])
 
     async def own_approval(self, name: str, args: dict[str, Any]) -> bool:
-        return self._approver is None or bool(await invoke(self._approver, name, args))
+        return self._approver is None or await invoke(self._approver, name, args) is True
 
     async def own_denial(self, request: PolicyRequest) -> str | None:
         denial = self._policy and await invoke(self._policy, request)

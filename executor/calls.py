@@ -92,7 +92,7 @@ class Calls:
         if not call.fire("ask"):
             return False
         try:
-            if await invoke(approver, call.name, copy.deepcopy(call.args)):
+            if await invoke(approver, call.name, copy.deepcopy(call.args)) is True:
                 return True
             reason = "The user did not approve this call."
         except BaseException as error:

@@ -43,6 +43,17 @@ async def test_the_approver_is_asked_after_the_host_has_the_request(make, model)
     assert "did not approve" in model.requests[2].last
 
 
+@pytest.mark.parametrize("answer", ["Denied: over the limit", 1, {"approved": False}, None])
+async def test_only_true_approves(make, model, answer):
+    async def approver(name, args):
+        return answer
+
+    executor, tool = make(approver=approver), Blocker()
+    model.add(Call("block"), "ok")
+    assert (await turn(executor, "hi", [tool.block])).statuses == ["blocked"]
+    assert tool.starts == 0 and await executor.own_approval("block", {}) is False
+
+
 async def test_an_approver_may_take_long(make, model):
     async def work():
         pass
