@@ -60,6 +60,11 @@ class Driver:
 
     async def steer(self, message: Message) -> bool:
         await self.until(lambda: self.turn.state not in ("idle", "sending"))
+        if self.request.policy and self.turn.state == "streaming":
+            verdict = self.spawn(self._denial([message], [*self.request.messages, message]))
+            await asyncio.wait([verdict])
+            if verdict.cancelled() or verdict.result():
+                return False
         conversation = self.session.conversation
         if self.turn.state != "streaming" or conversation is None:
             return False
@@ -148,16 +153,16 @@ class Driver:
         await session.save(change)
 
     async def _ask_policy(self, asked: list[Message]) -> object:
-        async def ask() -> object:
-            assert self.request.policy
-            try:
-                return await invoke(self.request.policy, self.request.for_policy(asked))
-            except BaseException as error:
-                return f"the policy failed: {describe(error)}"
-
-        verdict = self.spawn(ask())
+        verdict = self.spawn(self._denial(asked, self.request.messages))
         await self._unless_stopped(asyncio.wait([verdict]))
         return verdict.result()
+
+    async def _denial(self, asked: list[Message], messages: list[Message]) -> object:
+        assert self.request.policy
+        try:
+            return await invoke(self.request.policy, self.request.for_policy(asked, messages))
+        except BaseException as error:
+            return f"the policy failed: {describe(error)}"
 
     async def _converse(self) -> None:
         try:

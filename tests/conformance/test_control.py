@@ -134,6 +134,26 @@ async def test_steering_reaches_the_running_turn_and_joins_the_record(executor, 
     assert (await next_request(executor, model, transcript)).history[: len(before)] == before
 
 
+async def test_steering_must_pass_the_policy(make, model):
+    asked = []
+
+    async def policy(request):
+        asked.append(request["last_user_message"])
+        return "no" if "forbidden" in request["prompt"] else None
+
+    executor, gate = make(policy=policy), Gate()
+    model.add(["Before. ", gate], "Steered.")
+    running = start(executor, "first")
+    await gate.reached.wait()
+    assert not await executor.enqueue_session_message("s", "forbidden")
+    assert await executor.enqueue_session_message("s", "allowed")
+    gate.open()
+    assert (await running).response == "Before. Steered."
+    assert asked == ["first", "forbidden", "allowed"]
+    text = (await next_request(executor, model)).text
+    assert "allowed" in text and "forbidden" not in text
+
+
 async def test_a_steer_that_was_accepted_is_never_lost(executor, model):
     model.otherwise = lambda request: "ok"
     await turn(executor, session_id="warm")

@@ -170,6 +170,30 @@ async def test_steering(serve, model):
     assert stream.text == "One. Two." and in_order(model.requests[1].text, "silently", "go left")
 
 
+async def test_steering_must_pass_the_servers_policy_and_the_clients(serve, make, model):
+    async def policy(request):
+        return "no" if "server forbids" in request["prompt"] else None
+
+    client, gate = await serve(make(policy=policy), ask_policy=True), Gate()
+    model.add(["One. ", gate], "Two.")
+
+    async def each(frame):
+        if frame["type"] == "policy_evaluation.requested":
+            verdict = "DENY" if "client forbids" in frame["data"]["prompt"] else "ALLOW"
+            answer = {"evaluation_id": frame["evaluation_id"], "action": f"POLICY_ACTION_{verdict}"}
+            await client.post("policy_verdict", **answer)
+        elif frame.get("delta") == "One. ":
+            for text in ("server forbids", "client forbids", "allowed"):
+                await client.post("message", role="user", model="a", content=text, injection_id=text)
+        elif frame["type"] == "injection.consumed":
+            await asyncio.sleep(0.1)
+            gate.open()
+
+    stream = await client.turn(each=each)
+    assert [frame["injection_id"] for frame in stream.of("injection.consumed")] == ["allowed"]
+    assert "allowed" in model.requests[-1].text and "forbids" not in model.requests[-1].text
+
+
 @pytest.mark.parametrize("moment", ["at once", "in a tool"])
 @pytest.mark.parametrize("backend", BACKENDS)
 async def test_an_interrupt_completes_open_calls_and_frees_the_session(serve, model, moment):
