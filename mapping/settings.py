@@ -25,6 +25,7 @@ class Settings(msgspec.Struct, frozen=True):
     max_turns: _Count | None = None  # this turn's `Limits.model_calls`
     parallel_tool_calls: bool | None = None
     stepwise_internal_turns: bool | None = None
+    store: bool = False  # whether OpenAI may keep the request
 
 
 @frozen

@@ -44,6 +44,7 @@ def model_arguments(setup: Setup, *, tracing: bool) -> dict[str, Any]:
             parallel_tool_calls=settings.parallel_tool_calls,
             reasoning=Reasoning(effort=effort) if effort else None,
             include_usage=True,
+            store=settings.store,
             context_management=(
                 [{"type": "compaction", "compact_threshold": threshold}] if threshold else None
             ),

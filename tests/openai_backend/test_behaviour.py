@@ -87,6 +87,11 @@ async def test_settings_are_sent_only_when_set(make, model):
     assert body["parallel_tool_calls"] is False and "xhigh" in str(body)
 
 
+async def test_the_provider_is_told_to_store_nothing_unless_the_host_says_so(executor, model):
+    assert (await next_request(executor, model)).body["store"] is False
+    assert (await next_request(executor, model, config=extra(store=True))).body["store"] is True
+
+
 async def test_stepwise_turns(make, model):
     executor, config = make(tool_executor=echo), extra(stepwise_internal_turns=True)
     model.add(Call("add", {"a": 1}), Call("add", {"a": 2}), "done")
