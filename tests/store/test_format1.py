@@ -261,14 +261,30 @@ def test_only_encrypted_reasoning_of_responses_is_kept(state, read):
     ids=ascii,
 )
 def test_a_call_that_the_record_lacks_gets_its_status_from_its_report(state, output, status):
+    assert unrecorded_call(state, "{}", output).status == status
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        pytest.param("[" * 100_000, "{}", id="no JSON"),
+        pytest.param('{"a":' * 250 + "1" + "}" * 250, "{}", id="too deep"),
+        pytest.param('{"a": "\\ud800"}', '{"a":"\ufffd"}', id="lone surrogate"),
+    ],
+)
+def test_arguments_are_made_fit_to_send(state, arguments, expected):
+    assert unrecorded_call(state, arguments, "1").arguments == expected
+
+
+def unrecorded_call(state, arguments, output):
     key = "chat/killed"
-    call = {"type": "function_call", "call_id": "c", "name": "odd", "arguments": "[" * 100_000}
+    call = {"type": "function_call", "call_id": "c", "name": "odd", "arguments": arguments}
     result = {"type": "function_call_output", "call_id": "c", "output": output}
     journal = conversation_of(unpack(state, key), key) / "items.jsonl"
     append_to(journal, {"prompt": False, "items": [call, result]})
     imported = format1.read(state, key)
-    assert [(c.status, c.arguments) for c in calls_of(imported, "odd")] == [(status, "{}")]
     assert msgspec.json.encode(imported)  # which refuses lone surrogates
+    return calls_of(imported)[-1]
 
 
 def test_a_retry_restores_a_rejected_prompt(state):

@@ -21,7 +21,7 @@ class Exchange(Struct):
 
 def json_object(text: str) -> dict[str, Any] | None:
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_constant=str)  # no provider takes NaN back
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

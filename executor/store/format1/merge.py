@@ -4,8 +4,10 @@ The record has the last word on what was asked and on how each call ended. A bac
 replies begin and end, what the model was told, and what happened in a turn that crashed.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, pairwise
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,6 +15,7 @@ from turnfsm.executor.store.format1.exchange import Exchange, json_object
 from turnfsm.executor.store.format1.record import Turn
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.messages import Call, Message
+from turnfsm.mapping.text import well_formed
 
 _RAN = (ToolCallStatus.SUCCESS, ToolCallStatus.ERROR)
 _MODELS_NAMES = {
@@ -23,6 +26,7 @@ _MODELS_NAMES = {
     "edit_file": "replace_file_content",
 }
 _HARNESS_ARGUMENTS = ("toolAction", "toolSummary")  # the record lacks them
+_DEEPEST_NESTING = 100
 _NO_REPORT = "The call finished, but its output was not stored."
 
 
@@ -129,6 +133,18 @@ def _is_plain_reply(message: Message) -> bool:
 
 
 def _final(call: Call, number: int) -> Call:
-    arguments = "{}" if json_object(call.arguments) is None else call.arguments
-    report = call.report or _NO_REPORT
+    arguments, report = _sendable(call.arguments), call.report or _NO_REPORT
     return replace(call, id=f"call_imported_{number}", arguments=arguments, report=report)
+
+
+def _sendable(arguments: str) -> str:
+    """Format 1 kept whatever the model wrote, even what no provider would take back."""
+    if (value := json_object(arguments)) is None:
+        return "{}"
+    level: list[Any] = [value]
+    for _ in range(_DEEPEST_NESTING):
+        groups = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    if level:
+        return "{}"
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
