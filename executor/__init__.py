@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from turnfsm.executor.callbacks import CurrentCall, PolicyRequest, current_call
 from turnfsm.executor.config import ExecutorConfig, Limits
+from turnfsm.executor.store.records import SessionInfo
 
 if TYPE_CHECKING:
     from turnfsm.executor.base import Executor
@@ -18,4 +19,12 @@ else:
         return Executor
 
 
-__all__ = ["CurrentCall", "Executor", "ExecutorConfig", "Limits", "PolicyRequest", "current_call"]
+__all__ = [
+    "CurrentCall",
+    "Executor",
+    "ExecutorConfig",
+    "Limits",
+    "PolicyRequest",
+    "SessionInfo",
+    "current_call",
+]

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from turnfsm.executor.backend import Backend
 from turnfsm.executor.callbacks import (
     Approver,
     Policy,
@@ -17,19 +16,27 @@ from turnfsm.executor.callbacks import (
     is_awaited_by,
 )
 from turnfsm.executor.config import ExecutorConfig, Limits
-from turnfsm.executor.driver import Driver, as_failure
-from turnfsm.executor.request import Request
+from turnfsm.executor.histories import Histories
+from turnfsm.executor.scratch import Scratch
 from turnfsm.executor.session import Session
 from turnfsm.executor.sessions import Sessions
-from turnfsm.executor.store import Store
+from turnfsm.executor.store.records import SessionInfo
+from turnfsm.executor.store.store import Store
 from turnfsm.executor.tasks import Tasks
 from turnfsm.executor.tools import HostTool, HostTools, parse_tools
+from turnfsm.executor.turn.driver import Driver
+from turnfsm.executor.turn.port import Backend
+from turnfsm.executor.turn.request import TurnRequest
+from turnfsm.executor.turn.tasks import as_failure
+from turnfsm.fsm.causes import Cancel, Failure
 from turnfsm.fsm.events import Ending, ErrorCode, Event, ToolCallRequest
 from turnfsm.fsm.table import Transition, Wiring
-from turnfsm.fsm.turn import Cancel, Failure, Turn
+from turnfsm.fsm.tool_call import CallTrigger
+from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.history.export import export
 from turnfsm.mapping.messages import HostMessages, parse_messages, session_key
-from turnfsm.mapping.settings import Setup, parse_settings
+from turnfsm.mapping.settings import AgentSpec, parse_extras
 from turnfsm.mapping.text import well_formed
 
 logger = logging.getLogger("turnfsm")
@@ -57,8 +64,11 @@ class Executor:
         self._policy = policy
         self._limits = limits
         self._on_transition = on_transition
-        self._store = Store(None if state_dir is None else Path(state_dir).expanduser().absolute())
+        self._scratch = Scratch()
+        folder = None if state_dir is None else Path(state_dir).expanduser().absolute()
+        self._store = Store(folder, self._scratch)
         self._sessions = Sessions(self._new_session, limits)
+        self._histories = Histories(self._sessions, self._store)
         self._drivers: dict[Session, list[Driver]] = {}  # the running turn first
         self._tasks = Tasks()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -78,6 +88,7 @@ class Executor:
         config: ExecutorConfig | None = None,
         *,
         session_id: str | None = None,
+        whole_transcript: bool = False,
         tool_executor: ToolExecutor | None = None,
         approver: Approver | None = None,
         policy: Policy | None = None,
@@ -88,26 +99,31 @@ class Executor:
         try:
             key = session_key(messages, session_id)
             runnable = parse_tools(tools, tool_executor or self._tool_executor)
-            request = Request(
+            request = TurnRequest(
                 key,
                 parse_messages(messages, self._limits.prompt_size),
-                self._setup(runnable, system_prompt, config or ExecutorConfig()),
+                whole_transcript,
+                self._agent(runnable, system_prompt, config or ExecutorConfig()),
                 runnable,
                 approver or self._approver,
                 policy or self._policy,
             )
-            driver, task = self._start(request, Wiring(events.put_nowait, self._tell, key, turn_id))
+            driver, task = self._start(turn_id, request, events.put_nowait)
         except Exception as error:
-            refused = Turn(Wiring(events.put_nowait, self._tell, key, turn_id))
-            refused.halted(as_failure(error))
-            yield events.get_nowait()
+            refused: list[Event | None] = []
+            turn = Turn(
+                Wiring(lambda entry, event: refused.append(event), self._tell, key, turn_id)
+            )
+            turn.halted(as_failure(error))
+            assert refused[0]
+            yield refused[0]
             return
         try:
             while not isinstance(event := await events.get(), Ending):
                 call_id = isinstance(event, ToolCallRequest) and event.metadata["call_id"]
                 yield event
                 if call_id:
-                    driver.turn.calls[call_id].fire("take")
+                    driver.turn.calls[call_id].fire(CallTrigger.TAKE)
         finally:
             driver.stop(Cancel())  # in case the host has left before the ending
             await asyncio.wait([task])
@@ -130,6 +146,28 @@ class Executor:
                 return False
             return await driver.steer(messages[0])
         return False
+
+    async def history(self, key: str) -> list[dict[str, Any]]:
+        """The session's messages, with calls and results, ready for JSON and for `run_turn`."""
+        self._require_usable()
+        return export((await self._histories.read(key)).snapshot())
+
+    async def list_sessions(
+        self, prefix: str = "", limit: int = 100, after: str | None = None
+    ) -> list[SessionInfo]:
+        """In the order of their keys. For the next page, pass the last key as `after`."""
+        self._require_usable()
+        return await self._histories.sessions(prefix, limit, after)
+
+    async def fork_session(self, key: str, new_key: str, turns: int | None = None) -> None:
+        """Starts a new session with the first so many turns of another, or with all."""
+        self._require_usable(new_key)
+        await self._histories.fork(key, new_key, turns)
+
+    async def rewind_session(self, key: str, turns: int) -> None:
+        """Keeps the first so many turns. It waits for any that is running."""
+        self._require_usable(key)
+        await self._histories.rewind(key, turns)
 
     async def close_session(self, key: str) -> None:
         """Stops the session's turns, and frees its conversation. Its history stays."""
@@ -182,9 +220,9 @@ class Executor:
     def max_context_tokens(self) -> int | None:
         return None
 
-    def _setup(
+    def _agent(
         self, tools: Mapping[str, HostTool], system_prompt: str | None, config: ExecutorConfig
-    ) -> Setup:
+    ) -> AgentSpec:
         try:
             model, extra = config.model or self._model, config.extra
         except AttributeError:
@@ -196,19 +234,25 @@ class Executor:
         if len(system_prompt or "") > self._limits.prompt_size:
             raise invalid("The system prompt is too long (Limits.prompt_size).")
         specs = tuple(tool.spec for tool in tools.values())
-        return Setup(model, well_formed(system_prompt or ""), specs, parse_settings(extra))
+        return AgentSpec(model, well_formed(system_prompt or ""), specs, parse_extras(extra))
 
-    def _start(self, request: Request, host: Wiring) -> tuple[Driver, asyncio.Task[None]]:
+    def _require_usable(self, waits_for: str | None = None) -> None:
         if self._closing:
             raise Failure(ErrorCode.BACKEND_UNAVAILABLE, "The executor is closed.")
         self._loop = self._loop or asyncio.get_running_loop()
         if self._loop is not asyncio.get_running_loop():
             raise invalid("An executor belongs to one event loop. Make a new one for this loop.")
-        if is_awaited_by(self._sessions.find(request.key)):
-            raise invalid("A session's own callback cannot run a turn in it: it would never start.")
-        self._backend.check(request, request.messages)
+        if isinstance(waits_for, str) and is_awaited_by(self._sessions.find(waits_for)):
+            raise invalid("A session's own callback cannot wait for it: this would never start.")
+
+    def _start(
+        self, turn_id: str, request: TurnRequest, hand_out: Callable[[Event], None]
+    ) -> tuple[Driver, asyncio.Task[None]]:
+        self._require_usable(request.key)
+        backend = self._backend
+        backend.check(request, request.messages)
         session, ticket = self._sessions.join(request.key)
-        driver = Driver(request, session, self._backend, self._limits, host)
+        driver = Driver(turn_id, request, session, backend, self._limits, hand_out, self._tell)
         drivers = self._drivers.setdefault(session, [])
         drivers.append(driver)
 
@@ -224,7 +268,7 @@ class Executor:
         return driver, self._tasks.start(drive())
 
     def _new_session(self, key: str | None) -> Session:
-        return Session(key, self._backend, self._store, self._tell)
+        return Session(key, self._backend, self._store, self._scratch, self._tell)
 
     def _turns_of(self, key: str) -> list[Driver]:
         session = self._sessions.find(key)
@@ -244,6 +288,7 @@ class Executor:
         await self._sessions.close()
         await self._backend.close()
         await self._store.close()
+        await asyncio.to_thread(self._scratch.remove)
 
     def _tell(self, move: Transition) -> None:
         if self._on_transition:

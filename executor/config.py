@@ -31,6 +31,7 @@ class Limits:
     model_calls: int | None = field(default=200, validator=_COUNT_OR_NONE)
     retries: int = field(default=4, validator=[instance_of(int), ge(0), le(1000)])
     first_backoff: float = field(default=2, validator=_A_TIME)  # doubles with each retry
+    longest_retry_delay: float = field(default=90, validator=_A_TIME)  # that a provider may ask
     prompt_size: int = field(default=64 * _MIB, validator=_COUNT)
     tool_result_size: int = field(default=16 * _MIB, validator=_COUNT)
     idle_time: float | None = field(default=600, validator=_SECONDS)

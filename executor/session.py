@@ -1,18 +1,18 @@
-"""One session: its record, its conversation, and the line of turns that wait for it."""
+"""One session: its log, its conversation, and the line of turns that wait for it."""
 
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
 
-from turnfsm.executor.backend import Backend, CannotResume, Conversation
-from turnfsm.executor.store import SessionFiles, Store
+from turnfsm.executor.scratch import Scratch
+from turnfsm.executor.store.log import SessionLog
+from turnfsm.executor.store.store import Store
 from turnfsm.executor.tasks import uninterrupted
-from turnfsm.fsm.session import SessionMachine
+from turnfsm.executor.turn.port import Backend, Conversation
+from turnfsm.fsm.causes import Failure
+from turnfsm.fsm.session import SessionMachine, SessionTrigger
 from turnfsm.fsm.table import Transition, Wiring
-from turnfsm.fsm.turn import Failure
-from turnfsm.mapping.record import Change, Prompt, Record
-from turnfsm.mapping.settings import Setup
 
 logger = logging.getLogger("turnfsm")
 Ticket = asyncio.Future[None]
@@ -22,102 +22,70 @@ class Session:
     """Only the holder of the ticket at the head of `line` may call the coroutines."""
 
     def __init__(
-        self, key: str | None, backend: Backend, store: Store, observe: Callable[[Transition], None]
+        self,
+        key: str | None,
+        backend: Backend,
+        store: Store,
+        scratch: Scratch,
+        observe: Callable[[Transition], None],
     ) -> None:
         self.key = key
-        self.machine = SessionMachine(Wiring(lambda event: None, observe, key))
+        self.machine = SessionMachine(Wiring(lambda entry, event: None, observe, key))
         self.line: deque[Ticket] = deque()
-        self.files: SessionFiles | None = None
-        self.record = Record()
-        self.conversation: Conversation | None = None
-        self._setup: Setup | None = None
+        self.log: SessionLog | None = None
+        self._conversation: Conversation | None = None
         self._backend = backend
         self._store = store
+        self._scratch = scratch
 
-    async def load(self) -> SessionFiles:
-        if self.files is None:
-            self.files = await self._store.run(self._store.lock, self.key)
-            self.record = await self._store.run(self.files.load)
-        return self.files
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Whether it has a conversation for a later turn, or entries that are yet to be stored."""
+        owes = bool(self.log and self.log.unwritten)
+        return self.key is not None and (owes or not self.machine.is_closed)
 
-    async def save(self, *changes: Change) -> None:
-        assert self.files
-        for change in changes:
-            self.record.apply(change)
-        await self._store.run(self.files.write, changes)
+    async def load(self) -> SessionLog:
+        self.log = self.log or await self._store.hold(self.key)
+        return self.log
 
-    async def begin(self, setup: Setup) -> tuple[Conversation, Prompt]:
-        """Returns a usable conversation, and all that it has yet to be told."""
-        last = self.conversation
-        is_current = last and last.id == self.record.conversation and last.is_alive()
-        if not is_current or setup != self._setup:
-            self.machine.fire("spoil")
-        if self.machine.state != "ready":
-            await self._reopen(setup)
-        conversation = self.conversation
-        assert conversation
-        self.machine.fire("begin")
-        held = conversation.prompts_held
-        start = self.record.first_untold(held)
-        if conversation.id != self.record.conversation:
-            await self.save(Change(conversation=conversation.id, send=(0, 0)))
-        elif self.record.sends[held:] != [start]:
-            await self.save(Change(send=(held, start)))
-        return conversation, self.record.prompt(start)
+    async def begin(self) -> Conversation:
+        if not self.machine.is_ready:
+            await self._reopen()
+        self.machine.fire(SessionTrigger.BEGIN)
+        assert self._conversation
+        return self._conversation
 
-    async def end(self, *, clean: bool) -> None:
-        if self.machine.state != "busy":
-            return
-        assert self.conversation
-        self.machine.fire("finish" if clean else "spoil")
-        if not clean:
-            await self.conversation.halt()
+    async def end(self, clean: bool) -> None:
+        if clean:
+            self.machine.fire(SessionTrigger.FINISH)
+        elif self.machine.fire(SessionTrigger.SPOIL) and self._conversation:
+            await self._conversation.halt()
 
     async def release(self, *, erase: bool = False) -> None:
         """Frees the conversation and the lock. A later turn loads the session again."""
         await self._close_conversation()
-        self.machine.fire("release")
-        if erase and self.files is None:
-            self.files = await self._store.run(self._store.lock, self.key)
-        files, self.files, self.record = self.files, None, Record()
-        if files:
+        self.machine.fire(SessionTrigger.RELEASE)
+        log, self.log = self.log, None
+        if self.key is not None and erase:
+            await self._store.erase(self.key)
+        elif self.key is not None and log:
             try:
-                if erase:
-                    await self._store.run(files.erase)
-                elif files.unwritten:
-                    await self._write_the_rest(files)
-            finally:
-                files.unlock()
+                await log.commit()
+            except Failure:
+                logger.exception("The end of a session's log could not be stored.")
+            await self._store.let_go(self.key)
 
-    async def _write_the_rest(self, files: SessionFiles) -> None:
-        try:
-            await self._store.run(files.write, ())
-        except Failure:
-            logger.exception("The end of a session's record could not be stored.")
-
-    async def _reopen(self, setup: Setup) -> None:
-        self.machine.fire("open")
+    async def _reopen(self) -> None:
+        self.machine.fire(SessionTrigger.OPEN)
         try:
             await uninterrupted(self._close_conversation())
-            self.conversation, self._setup = await self._open(setup), setup
+            self._conversation = await self._backend.open(self._scratch)
         except BaseException:
-            self.machine.fire("release")
+            self.machine.fire(SessionTrigger.RELEASE)
             raise
-        self.machine.fire("opened")
-
-    async def _open(self, setup: Setup) -> Conversation:
-        assert self.files
-        known = self.record.conversation or None
-        try:
-            return await self._backend.open(setup, self.files.place, known)
-        except CannotResume:
-            # Only if a new one opens was the fault the old one's.
-            fresh = self.conversation = await self._backend.open(setup, self.files.place, None)
-        if aside := await self._store.run(self.files.set_conversation_aside, known):
-            logger.warning("A conversation could not be resumed, and was set aside in %s.", aside)
-        return fresh
+        self.machine.fire(SessionTrigger.OPENED)
 
     async def _close_conversation(self) -> None:
-        conversation, self.conversation = self.conversation, None
+        conversation, self._conversation = self._conversation, None
         if conversation:
             await conversation.close()

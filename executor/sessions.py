@@ -1,7 +1,7 @@
 """An executor's sessions: who has each one, and when an idle one is put away."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from turnfsm.executor.config import Limits
 from turnfsm.executor.session import Session, Ticket
@@ -35,30 +35,33 @@ class Sessions:
         session.line.remove(ticket)
         if session.line:
             _call_next(session)
-        elif session.key is not None and session.files is None:
+        elif session.key is not None and session.log is None:
             del self._by_key[session.key]
         elif session.key is not None:
-            self._rest(session, session.key)
+            self._keep_idle(session, session.key)
 
-    def release(self, key: str, *, erase: bool = False) -> asyncio.Task[None]:
+    def in_line(self, key: str, work: Callable[[Session], Awaitable[None]]) -> asyncio.Task[None]:
         """Takes its place in line at once, behind the turns that are already there."""
         session, ticket = self.join(key)
 
         async def chore() -> None:
             try:
                 await ticket
-                await session.release(erase=erase)
+                await work(session)
             finally:
                 self.leave(session, ticket)
 
         return self._chores.start(chore())
+
+    def release(self, key: str, *, erase: bool = False) -> asyncio.Task[None]:
+        return self.in_line(key, lambda session: session.release(erase=erase))
 
     async def close(self) -> None:
         for key in list(self._by_key):
             self.release(key)
         await self._chores.wait()
 
-    def _rest(self, session: Session, key: str) -> None:
+    def _keep_idle(self, session: Session, key: str) -> None:
         delay, loop = self._limits.idle_time, asyncio.get_running_loop()
         self._idle[session] = loop.call_later(delay, self.release, key) if delay else None
         if len(self._idle) > self._limits.idle_sessions:

@@ -9,7 +9,9 @@ T = TypeVar("T")
 
 class Tasks(set[asyncio.Task[Any]]):
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+        return self.watch(asyncio.create_task(work))
+
+    def watch(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
         self.add(task)
         task.add_done_callback(self.discard)
         return task
@@ -24,11 +26,13 @@ class Tasks(set[asyncio.Task[Any]]):
             await asyncio.wait(self, timeout=timeout)
 
 
-async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+async def uninterrupted(work: Coroutine[Any, Any, object]) -> None:
     """Finishes a clean-up even if the caller is cancelled meanwhile, and only then gives way."""
     task = asyncio.create_task(work)
     try:
         await asyncio.shield(task)
     except asyncio.CancelledError:
         await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # the caller is past caring
         raise

@@ -1,5 +1,6 @@
 """The events, and the machines that emit them. Synchronous, with no I/O and no SDK."""
 
+from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.check import ContractViolation, check_events
 from turnfsm.fsm.events import (
     CompactionComplete,
@@ -11,6 +12,7 @@ from turnfsm.fsm.events import (
     ModelRetry,
     ReasoningChunk,
     TextChunk,
+    TextWithdrawn,
     ToolCallComplete,
     ToolCallRequest,
     ToolCallStatus,
@@ -19,7 +21,6 @@ from turnfsm.fsm.events import (
     Usage,
 )
 from turnfsm.fsm.table import Transition
-from turnfsm.fsm.turn import Failure
 
 __all__ = [
     "CompactionComplete",
@@ -33,6 +34,7 @@ __all__ = [
     "ModelRetry",
     "ReasoningChunk",
     "TextChunk",
+    "TextWithdrawn",
     "ToolCallComplete",
     "ToolCallRequest",
     "ToolCallStatus",

@@ -6,6 +6,7 @@ from turnfsm.fsm.events import (
     Ending,
     Event,
     TextChunk,
+    TextWithdrawn,
     ToolCallComplete,
     ToolCallRequest,
     TurnComplete,
@@ -56,9 +57,16 @@ def _check_calls(stream: list[Event]) -> None:
 
 
 def _check_words(stream: list[Event]) -> None:
-    chunks = [event.text for event in stream if isinstance(event, TextChunk)]
-    if not all(chunks):
-        raise ContractViolation(4, "a TextChunk is empty")
+    chunks: list[str] = []
+    for event in stream:
+        if isinstance(event, TextChunk | TextWithdrawn) and not event.text:
+            raise ContractViolation(4, f"a {type(event).__name__} is empty")
+        if isinstance(event, TextChunk):
+            chunks.append(event.text)
+        elif isinstance(event, TextWithdrawn):
+            if not (text := "".join(chunks)).endswith(event.text):
+                raise ContractViolation(4, "a TextWithdrawn is not the end of the text so far")
+            chunks = [text.removesuffix(event.text)]
     ending = stream[-1]
     if isinstance(ending, TurnComplete) and ending.response != ("".join(chunks) or None):
         raise ContractViolation(4, "the response is not the TextChunks joined")

@@ -2,21 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from graphviz import Digraph
 
 from turnfsm.fsm.session import SESSION
-from turnfsm.fsm.table import Row, Table, Transition
+from turnfsm.fsm.table import Row, Table, Transition, each
 from turnfsm.fsm.tool_call import OPEN, TOOL_CALL
 from turnfsm.fsm.turn import LIVE, TURN
 
-TABLES = {table.name: table for table in (TURN, TOOL_CALL, SESSION)}
+TABLES: dict[str, Table[Any, Any]] = {"turn": TURN, "tool_call": TOOL_CALL, "session": SESSION}
 
 _INK, _SIDE, _TAKEN = "#1f2328", "#6e7781", "#d1242f"
 _FILLS = {"cancelled": "#fff1c2", "errored": "#ffd8d3"}
 _MAIN_FILL, _ENDING_FILL = "#ddf4ff", "#c9f2d4"
 # A row that leaves all of these states is drawn once, from a box around them.
-_BOXES = {"turn": LIVE, "tool_call": OPEN}
+_BOXES: dict[str, tuple[str, ...]] = {"turn": LIVE, "tool_call": OPEN}
 
 
 def draw(machine: str, path: Iterable[Transition] = ()) -> Digraph:
@@ -36,7 +37,7 @@ def draw(machine: str, path: Iterable[Transition] = ()) -> Digraph:
         node_attr={**font, "shape": "box", "style": "rounded,filled", "fontsize": "14"},
         edge_attr={**font, "fontsize": "11"},
     )
-    boxed = set(_BOXES.get(machine, "").split())
+    boxed = set(_BOXES.get(machine, ()))
     visited = {state for source, _, destination in taken for state in (source, destination)}
     box = Digraph(
         "cluster_any", graph_attr={"style": "rounded,dashed", "color": _SIDE, "margin": "18"}
@@ -48,7 +49,7 @@ def draw(machine: str, path: Iterable[Transition] = ()) -> Digraph:
     edges: dict[tuple[str, str, bool, bool], list[str]] = defaultdict(list)
     for source, row in table.rows:
         was_taken = (source, row.trigger, row.destination) in taken
-        from_box = source in boxed and boxed <= set(row.sources.split())
+        from_box = source in boxed and boxed <= set(each(row.sources))
         if from_box:
             source = next(state for state in reversed(table.main_path) if state in boxed)
             was_taken = any((s, row.trigger, row.destination) in taken for s in boxed)
@@ -90,7 +91,7 @@ def review_table(machine: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _add_state(graph: Digraph, table: Table, state: str, visited: bool) -> None:
+def _add_state(graph: Digraph, table: Table[Any, Any], state: str, visited: bool) -> None:
     ending, main = state in table.endings, state in table.main_path
     graph.node(
         state,
@@ -101,17 +102,17 @@ def _add_state(graph: Digraph, table: Table, state: str, visited: bool) -> None:
     )
 
 
-def _label(row: Row) -> str:
-    return row.trigger + (f" [{row.guard}]" if row.guard else "") + _emitted(row)
+def _label(row: Row[Any, Any]) -> str:
+    return f"{row.trigger}" + (f" [{row.guard.__name__}]" if row.guard else "") + _emitted(row)
 
 
-def _emitted(row: Row) -> str:
+def _emitted(row: Row[Any, Any]) -> str:
     return f" / {row.emits.__name__}" if row.emits else ""
 
 
-def _cell(table: Table, state: str, trigger: str) -> str:
+def _cell(table: Table[Any, Any], state: str, trigger: str) -> str:
     moves = [
-        (f"[{row.guard}] " if row.guard else "") + f"**{row.destination}**{_emitted(row)}"
+        (f"[{row.guard.__name__}] " if row.guard else "") + f"**{row.destination}**{_emitted(row)}"
         for source, row in table.rows
         if (source, row.trigger) == (state, trigger)
     ]

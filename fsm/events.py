@@ -11,6 +11,7 @@ class ToolCallStatus(StrEnum):
     ERROR = "error"
     BLOCKED = "blocked"
     CANCELLED = "cancelled"
+    UNKNOWN = "unknown"  # it had started when the process that ran it was lost
 
 
 class ErrorCode(StrEnum):
@@ -53,8 +54,29 @@ class Usage(TypedDict):
     model: str
 
 
+def add_usage(total: Usage | None, call: Usage | None) -> Usage | None:
+    if not (total and call):
+        return total or call
+    return Usage(
+        input_tokens=total["input_tokens"] + call["input_tokens"],
+        cache_read_input_tokens=total["cache_read_input_tokens"] + call["cache_read_input_tokens"],
+        output_tokens=total["output_tokens"] + call["output_tokens"],
+        reasoning_tokens=total["reasoning_tokens"] + call["reasoning_tokens"],
+        total_tokens=total["total_tokens"] + call["total_tokens"],
+        context_tokens=call["context_tokens"],
+        model=call["model"],
+    )
+
+
 @frozen
 class TextChunk:
+    text: str
+
+
+@frozen
+class TextWithdrawn:
+    """Takes back the end of the text so far: a failed attempt's, which its retry did not repeat."""
+
     text: str
 
 
@@ -126,6 +148,7 @@ class ExecutorError:
 Ending = TurnComplete | TurnCancelled | ExecutorError
 Event = (
     TextChunk
+    | TextWithdrawn
     | ReasoningChunk
     | ToolCallRequest
     | ToolCallComplete

@@ -1,46 +1,69 @@
 """One session's hold on a back-end conversation.
 
-Anything but a clean completion makes the conversation stale, and a stale one is reopened before
-it is used. That one rule covers cancels, model errors, crashes and changed settings.
-
-Triggers, all sent by the executor's session:
-
-    open     a turn needs a conversation, and there is no usable one
-    opened   the back end has opened or resumed it
-    begin    a turn has the conversation to itself
-    finish   that turn completed cleanly
-    spoil    it did not, or the conversation died, or no longer fits the next turn
-    release  the open failed, or the session is closed or put away
+Anything but a clean completion makes the conversation stale, and a stale one is replaced before
+it is used. That costs no history, which is all in the log.
 """
+
+from enum import StrEnum, auto
 
 from turnfsm.fsm.table import Model, Row, Table
 
+
+class SessionState(StrEnum):
+    CLOSED = auto()
+    OPENING = auto()
+    READY = auto()
+    BUSY = auto()
+    STALE = auto()
+
+
+class SessionTrigger(StrEnum):
+    """All are sent by the executor's session."""
+
+    OPEN = auto()  # a turn needs a conversation, and there is no usable one
+    OPENED = auto()  # the back end has opened it
+    BEGIN = auto()  # a turn has the conversation to itself
+    FINISH = auto()  # that turn completed cleanly
+    SPOIL = auto()  # it did not
+    RELEASE = auto()  # the open failed, or the session is closed or put away
+
+
+S = SessionState
+T = SessionTrigger
+
 # fmt: off
-SESSION = Table(
+SESSION = Table[S, T](
     "session",
-    main_path="closed opening ready busy",
+    main_path=(S.CLOSED, S.OPENING, S.READY, S.BUSY),
     rows=[
-        Row("closed stale",        "open",    "opening"),
-        Row("opening",             "opened",  "ready"),
-        Row("ready",               "begin",   "busy"),
-        Row("busy",                "finish",  "ready"),
-        Row("ready busy",          "spoil",   "stale"),
-        Row("opening ready stale", "release", "closed"),
+        Row((S.CLOSED, S.STALE),           T.OPEN,    S.OPENING),
+        Row(S.OPENING,                     T.OPENED,  S.READY),
+        Row(S.READY,                       T.BEGIN,   S.BUSY),
+        Row(S.BUSY,                        T.FINISH,  S.READY),
+        Row(S.BUSY,                        T.SPOIL,   S.STALE),
+        Row((S.OPENING, S.READY, S.STALE), T.RELEASE, S.CLOSED),
     ],
     ignored={
-        "closed": "spoil release",
-        "stale":  "spoil",
+        S.CLOSED:                     (T.FINISH, T.SPOIL, T.RELEASE),
+        (S.READY, S.STALE):           (T.FINISH, T.SPOIL),  # by a turn that never began
     },
     illegal={
-        "closed stale": "opened begin finish",
-        "opening":      "open begin finish spoil",
-        "ready":        "open opened finish",
-        "busy":         "open opened begin release",
+        (S.CLOSED, S.STALE):          (T.OPENED, T.BEGIN),
+        S.OPENING:                    (T.OPEN, T.BEGIN, T.FINISH, T.SPOIL),
+        S.READY:                      (T.OPEN, T.OPENED),
+        S.BUSY:                       (T.OPEN, T.OPENED, T.BEGIN, T.RELEASE),
     },
 )
 # fmt: on
 
 
-class SessionMachine(Model):
-    __slots__ = ()
+class SessionMachine(Model[S, T]):
     table = SESSION
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state is S.READY
+
+    @property
+    def is_closed(self) -> bool:
+        return self.state is S.CLOSED

@@ -1,131 +1,182 @@
 """One tool call: requested once, completed once.
 
-Triggers, and who sends them:
-
-    request  the turn     the model has called a tool
-    take     the driver   the host has taken the request, and asked for the next event
-    ask      the driver   the approver is being asked
-    start    the driver   the tool may run
-    resolve  the driver   we know the whole outcome: a refusal, a timeout, a host tool's result
-    hook     the mapper   a hook gave the outcome of a tool that the SDK runs
-    step     the mapper   the call's terminal step is in
-    settle   the mapper   the model has moved on, so no hook is due
-    sweep    the turn     the turn was stopped, or has ended
-
-`start` has no row before `taken`, and a stop sweeps every call to `completed`. That is why no tool
-runs unannounced, or after a stop.
+`allow` has no row before `taken`, `start` follows it only once the log has it, and a stop sweeps
+every call to `completed`. That is why no tool runs unannounced, unrecorded, or after a stop.
 """
 
-import copy
 import time
-from typing import Any
+from enum import StrEnum, auto
 
 from attrs import evolve, frozen
 
+from turnfsm.fsm.entries import NULL, Completed, Detached, Json, Requested, Started
 from turnfsm.fsm.events import ToolCallComplete, ToolCallRequest, ToolCallStatus
+from turnfsm.fsm.messages import Attachment
 from turnfsm.fsm.table import Model, Row, Table, Wiring
 
-NOT_STARTED = "requested taken approving"
-OPEN = f"{NOT_STARTED} running hook_seen step_seen"
 
-# fmt: off
-TOOL_CALL = Table(
-    "tool_call",
-    main_path="new requested taken running completed",
-    endings="completed",
-    rows=[
-        Row("new",                     "request", "requested", "_announce", ToolCallRequest),
-        Row("requested",               "take",    "taken"),
-        Row("taken",                   "ask",     "approving"),
-        Row("taken approving",         "start",   "running",   "_start_clock"),
-        Row("taken approving running", "resolve", "completed", "_by_hook",  ToolCallComplete),
-        Row("running",                 "hook",    "hook_seen", "_note"),
-        Row("running",                 "step",    "step_seen", "_note"),
-        Row("hook_seen",               "step",    "completed", "_by_both",  ToolCallComplete),
-        Row("step_seen",               "hook",    "completed", "_by_hook",  ToolCallComplete),
-        Row("step_seen",               "settle",  "completed", "_by_step",  ToolCallComplete),
-        Row(NOT_STARTED,               "step",    "completed", "_by_step",  ToolCallComplete),
-        Row(OPEN,                      "sweep",   "completed", "_by_sweep", ToolCallComplete),
-    ],
-    ignored={
-        f"{NOT_STARTED} running": "settle",
-        "hook_seen":              "resolve hook settle",
-        "step_seen":              "resolve step",
-        "completed":              "take ask start resolve hook step settle sweep",
-    },
-    illegal={
-        "new":                         "take ask start resolve hook step settle sweep",
-        "requested":                   "request ask start resolve hook",
-        "taken":                       "request take hook",
-        "approving":                   "request take ask hook",
-        "running hook_seen step_seen": "request take ask start",
-        "completed":                   "request",
-    },
-)
-# fmt: on
+class CallState(StrEnum):
+    NEW = auto()
+    REQUESTED = auto()
+    TAKEN = auto()
+    APPROVING = auto()
+    ALLOWED = auto()
+    RUNNING = auto()
+    BACKGROUND = auto()
+    HOOK_SEEN = auto()
+    STEP_SEEN = auto()
+    COMPLETED = auto()
+
+
+class CallTrigger(StrEnum):
+    REQUEST = auto()  # the turn: the model has called a tool
+    TAKE = auto()  # the executor: the host has taken the request, and asked for the next event
+    ASK = auto()  # the executor: the approver is being asked
+    ALLOW = auto()  # the executor: nothing stands against the call
+    START = auto()  # the executor: that is on disk, so the tool runs
+    RESOLVE = auto()  # the executor knows the whole outcome: a refusal, a timeout, a host's result
+    DETACH = auto()  # the mapper: the tool goes on in the background
+    HOOK = auto()  # the mapper: a hook gave the outcome of a tool that the SDK runs
+    STEP = auto()  # the mapper: the call's terminal step is in
+    SETTLE = auto()  # the mapper: the SDK has moved on, so no hook is due
+    SWEEP = auto()  # the turn: it was stopped, or has ended
 
 
 @frozen
 class Outcome:
     status: ToolCallStatus
-    result: Any = None
+    result: Json = NULL
     error: str | None = None
-    report: str | None = None  # what the model is told, where that is more than `error`
+    report: str | None = None  # what the model is told; by default the result, or else the error
+    attachments: tuple[Attachment, ...] = ()  # which it is shown too
 
 
-class ToolCall(Model):
-    __slots__ = ("_since", "args", "name", "outcome", "server", "via")
-    table = TOOL_CALL
+class ToolCall(Model[CallState, CallTrigger]):
     call_id: str
 
     def __init__(
-        self, wiring: Wiring, call_id: str, name: str, args: dict[str, Any], server: str | None
+        self, wiring: Wiring, call_id: str, name: str, arguments: str, server: str | None
     ) -> None:
         super().__init__(wiring, call_id)
         self.name = name
-        self.args = args
+        self.arguments = arguments
         self.server = server
         self.outcome: Outcome | None = None  # the best that is known so far
-        self.via: str | None = None
         self._since: float | None = None
 
-    def _announce(self) -> ToolCallRequest:
-        # A copy, so that a host that edits the event does not change what runs.
-        return ToolCallRequest(self.name, copy.deepcopy(self.args), self._metadata())
+    @property
+    def awaits_host(self) -> bool:
+        return self.state is S.REQUESTED
+
+    @property
+    def has_started(self) -> bool:
+        return self._since is not None or self.state is S.RUNNING
+
+    @property
+    def has_outcome(self) -> bool:
+        return self.state in (*HALF_SEEN, S.COMPLETED)
+
+    @property
+    def is_in_background(self) -> bool:
+        return self.state is S.BACKGROUND
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state is S.COMPLETED
+
+    # Effects.
+
+    def _announce(self) -> Requested:
+        return Requested(self.call_id, self.name, self.arguments, self.server)
+
+    def _allow(self) -> Started:
+        return Started(self.call_id)
 
     def _start_clock(self) -> None:
         self._since = time.monotonic()
 
+    def _detach(self, report: str) -> Detached:
+        return Detached(self.call_id, report)
+
     def _note(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
-    def _by_hook(self, hook: Outcome) -> ToolCallComplete:
+    def _by_hook(self, hook: Outcome) -> Completed:
         return self._complete("hook", _merge(hook, self.outcome or hook))
 
-    def _by_both(self, step: Outcome) -> ToolCallComplete:
+    def _by_both(self, step: Outcome) -> Completed:
         return self._complete("hook", _merge(self.outcome or step, step))
 
-    def _by_step(self, step: Outcome | None = None) -> ToolCallComplete:
-        known = step or self.outcome
-        assert known
-        return self._complete("step", known)
+    def _by_step(self, report: str) -> Completed:
+        assert self.outcome
+        return self._complete("step", evolve(self.outcome, report=report))
 
-    def _by_sweep(self, otherwise: Outcome) -> ToolCallComplete:
-        return self._complete("sweep", self.outcome or otherwise)
+    def _by_sweep(self, status: ToolCallStatus, cause: str) -> Completed:
+        when = "while the tool was running. It may have taken effect, in whole or in part"
+        if not self.has_started:
+            when = "before the tool started. It never ran"
+        return self._complete("sweep", self.outcome or Outcome(status, error=f"{cause} {when}."))
 
-    def _complete(self, via: str, outcome: Outcome) -> ToolCallComplete:
-        self.outcome, self.via = outcome, via
+    def _complete(self, via: str, outcome: Outcome) -> Completed:
+        self.outcome = outcome
         elapsed = 0.0 if self._since is None else (time.monotonic() - self._since) * 1000
-        metadata = {**self._metadata(), "via": via}
-        return ToolCallComplete(
-            self.name, outcome.status, outcome.result, outcome.error, elapsed, metadata
-        )
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"call_id": self.call_id, **({"server": self.server} if self.server else {})}
+        details = (outcome.result, outcome.error, outcome.report, outcome.attachments, self.server)
+        return Completed(self.call_id, self.name, outcome.status, via, elapsed, *details)
 
 
 def _merge(hook: Outcome, step: Outcome) -> Outcome:
     """A failure counts whoever saw it. Only a step has a diff or a command's exit code."""
     verdict = step if hook.status is ToolCallStatus.SUCCESS else hook
-    return evolve(verdict, result=hook.result if step.result is None else step.result)
+    result = hook.result if step.result is NULL else step.result
+    return Outcome(verdict.status, result, verdict.error, hook.report, hook.attachments)
+
+
+S = CallState
+T = CallTrigger
+C = ToolCall
+UNDECIDED = (S.TAKEN, S.APPROVING)
+AT_WORK = (S.RUNNING, S.BACKGROUND)
+HALF_SEEN = (S.HOOK_SEEN, S.STEP_SEEN)
+OPEN = (S.REQUESTED, *UNDECIDED, S.ALLOWED, *AT_WORK, *HALF_SEEN)
+RESOLVABLE = (*UNDECIDED, S.ALLOWED, *AT_WORK)
+ADMISSION = (T.TAKE, T.ASK, T.ALLOW, T.START)
+FROM_SDK = (T.DETACH, T.HOOK, T.STEP, T.SETTLE)
+
+# fmt: off
+TOOL_CALL = ToolCall.table = Table[S, T](
+    "tool_call",
+    main_path=(S.NEW, S.REQUESTED, S.TAKEN, S.ALLOWED, S.RUNNING, S.COMPLETED),
+    endings=(S.COMPLETED,),
+    rows=[
+        Row(S.NEW,       T.REQUEST, S.REQUESTED,  C._announce, ToolCallRequest),
+        Row(S.REQUESTED, T.TAKE,    S.TAKEN),
+        Row(S.TAKEN,     T.ASK,     S.APPROVING),
+        Row(UNDECIDED,   T.ALLOW,   S.ALLOWED,    C._allow),
+        Row(S.ALLOWED,   T.START,   S.RUNNING,    C._start_clock),
+        Row(RESOLVABLE,  T.RESOLVE, S.COMPLETED,  C._by_hook,  ToolCallComplete),
+        Row(S.RUNNING,   T.DETACH,  S.BACKGROUND, C._detach),
+        Row(AT_WORK,     T.HOOK,    S.HOOK_SEEN,  C._note),
+        Row(AT_WORK,     T.STEP,    S.STEP_SEEN,  C._note),
+        Row(S.HOOK_SEEN, T.STEP,    S.COMPLETED,  C._by_both,  ToolCallComplete),
+        Row(S.STEP_SEEN, T.HOOK,    S.COMPLETED,  C._by_hook,  ToolCallComplete),
+        Row(S.STEP_SEEN, T.SETTLE,  S.COMPLETED,  C._by_step,  ToolCallComplete),
+        Row(OPEN,        T.SWEEP,   S.COMPLETED,  C._by_sweep, ToolCallComplete),
+    ],
+    ignored={
+        S.RUNNING:    T.SETTLE,
+        S.BACKGROUND: (T.DETACH, T.SETTLE),
+        S.HOOK_SEEN:  (T.RESOLVE, T.DETACH, T.HOOK, T.SETTLE),
+        S.STEP_SEEN:  (T.RESOLVE, T.DETACH, T.STEP),
+        S.COMPLETED:  (*ADMISSION, T.RESOLVE, *FROM_SDK, T.SWEEP),
+    },
+    illegal={
+        S.NEW:                  (*ADMISSION, T.RESOLVE, *FROM_SDK, T.SWEEP),
+        S.REQUESTED:            (T.REQUEST, T.ASK, T.ALLOW, T.START, T.RESOLVE, *FROM_SDK),
+        S.TAKEN:                (T.REQUEST, T.TAKE, T.START, *FROM_SDK),
+        S.APPROVING:            (T.REQUEST, T.TAKE, T.ASK, T.START, *FROM_SDK),
+        S.ALLOWED:              (T.REQUEST, T.TAKE, T.ASK, T.ALLOW, *FROM_SDK),
+        (*AT_WORK, *HALF_SEEN): (T.REQUEST, *ADMISSION),
+        S.COMPLETED:            T.REQUEST,
+    },
+)
+# fmt: on

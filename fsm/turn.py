@@ -1,23 +1,13 @@
-"""One turn: exactly one ending, and every tool call completed before it.
-
-Triggers, and who sends them:
-
-    send        the driver   a conversation is open, and the prompt is on its way
-    heard       the mapper   the back end has taken in the prompt, or a steering message
-    text, reasoning, call, retry, compacting, compacted
-                the mapper   what the model does
-    stop        anyone       an interrupt, a limit or a fatal error; the first cause stands
-    halted      the driver   the back end has come to rest, perhaps with a failure
-"""
+"""One turn: exactly one ending, and every tool call completed before it. The table is last."""
 
 import re
 from collections.abc import Collection
-from typing import Any
+from enum import StrEnum, auto
 
-from attrs import frozen
-
+from turnfsm.fsm import entries
+from turnfsm.fsm.causes import Cancel, Cause, Failure
+from turnfsm.fsm.entries import NULL, Entry, Json
 from turnfsm.fsm.events import (
-    RETRYABLE,
     CompactionComplete,
     CompactionStarted,
     ErrorCode,
@@ -25,205 +15,182 @@ from turnfsm.fsm.events import (
     ModelRetry,
     ReasoningChunk,
     TextChunk,
+    TextWithdrawn,
     ToolCallStatus,
     TurnCancelled,
     TurnComplete,
     Usage,
+    add_usage,
 )
 from turnfsm.fsm.table import Model, Row, Table, Wiring
-from turnfsm.fsm.tool_call import Outcome, ToolCall
+from turnfsm.fsm.tool_call import CallTrigger, ToolCall
 from turnfsm.fsm.words import Words
-
-LIVE = "idle sending streaming"
-OUTPUT = "text reasoning call retry compacting compacted"
-EMPTY_ATTEMPTS = 3
-
-# fmt: off
-TURN = Table(
-    "turn",
-    main_path="idle sending streaming complete",
-    endings="complete cancelled errored",
-    rows=[
-        Row("idle",               "send",       "sending"),
-        Row("sending streaming",  "heard",      "streaming"),
-        Row("streaming",          "text",       "streaming", "_text",       TextChunk),
-        Row("streaming",          "reasoning",  "streaming", "_reasoning",  ReasoningChunk),
-        Row("streaming",          "call",       "streaming", "_call"),
-        Row("streaming",          "retry",      "streaming", "_retry",      ModelRetry),
-        Row("streaming",          "compacting", "streaming", "_compacting", CompactionStarted),
-        Row("streaming",          "compacted",  "streaming", "_compacted",  CompactionComplete),
-        Row(LIVE,                 "stop",       "stopping",  "_stop"),
-        Row("streaming stopping", "halted", "complete",  "_complete", TurnComplete,  "answered"),
-        Row("stopping",           "halted", "cancelled", "_cancel",   TurnCancelled, "called_off"),
-        Row(f"{LIVE} stopping",   "halted", "errored",   "_error",    ExecutorError),
-    ],
-    ignored={
-        "sending":                    "send",
-        "stopping":                   f"send heard {OUTPUT} stop",
-        "complete cancelled errored": f"send heard {OUTPUT} stop halted",
-    },
-    illegal={
-        "idle":      f"heard {OUTPUT}",
-        "sending":   OUTPUT,
-        "streaming": "send",
-    },
-)
-# fmt: on
-
-
-class Failure(Exception):
-    """Why a turn cannot go on. `rejected`: the provider would refuse this history again."""
-
-    def __init__(self, code: ErrorCode, message: str, *, rejected: bool = False) -> None:
-        super().__init__(message)
-        self.code = code
-        self.rejected = rejected
-
-
-@frozen
-class Cancel:
-    reason: str = "user_cancelled"
-
 
 EMPTY = Failure(ErrorCode.EMPTY_RESPONSE, "The model gave an empty reply.")
 
 
-class Turn(Model):
-    __slots__ = (
-        "_empty_replies",
-        "_max_model_calls",
-        "_model_calls",
-        "_phase",
-        "_secrets",
-        "_words",
-        "calls",
-        "cause",
-        "continue_turn",
-        "structured_output",
-        "usage",
-    )
-    table = TURN
+class TurnState(StrEnum):
+    IDLE = auto()
+    SENDING = auto()
+    STREAMING = auto()
+    COMPACTING = auto()
+    STOPPING = auto()
+    COMPLETE = auto()
+    CANCELLED = auto()
+    ERRORED = auto()
 
-    def __init__(
-        self, wiring: Wiring, max_model_calls: int | None = None, secrets: Collection[str] = ()
-    ) -> None:
+
+class TurnTrigger(StrEnum):
+    """The step-mapper sends `text` and `reasoning` on Antigravity, and the driver all others."""
+
+    SEND = auto()  # the policy allows the turn, and its messages join the history
+    STEER = auto()  # so does a steering message, at the next model call
+    ASK = auto()  # a model call begins
+    TEXT = auto()
+    REASONING = auto()
+    WITHDRAW = auto()  # a retry has not repeated what the failed attempt said
+    BILL = auto()  # the model call is over, well or not
+    RETRY = auto()
+    REPLY = auto()  # its provider says that it ended well
+    CALL = auto()  # one of its tool calls is announced
+    OUTPUT = auto()  # or was for structured output
+    COMPACT = auto()
+    COMPACTED = auto()
+    GIVE_UP = auto()  # on the compaction, which then changes nothing
+    STOP = auto()  # from anyone: an interrupt, a limit or a fatal error. The first cause stands
+    HALTED = auto()  # the back end has come to rest, perhaps with a failure
+
+
+class Turn(Model[TurnState, TurnTrigger]):
+    def __init__(self, wiring: Wiring, secrets: Collection[str] = ()) -> None:
         super().__init__(wiring)
         self.calls: dict[str, ToolCall] = {}
-        self.cause: Cancel | Failure | None = None
+        self.cause: Cause | None = None
         self.usage: Usage | None = None
-        self.structured_output: Any = None
+        self.output: Json = NULL
         self.continue_turn = False
         self._words = Words()
         self._phase = "model"
         self._secrets = secrets
-        self._model_calls = 0
-        self._max_model_calls = max_model_calls
-        self._empty_replies = 0
 
-    # Triggers that pass through the filter for repeated text, or count toward a limit.
+    @property
+    def has_begun(self) -> bool:
+        return self.state is not S.IDLE
 
-    def heard(self) -> None:
-        self._end_reply()
-        self.structured_output, self.continue_turn = None, False  # they answered an earlier request
-        self.fire("heard")
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in UNDER_WAY
 
-    def say(self, delta: str) -> None:
-        if fresh := self._words.hear(delta):
-            self.fire("text", fresh)
+    @property
+    def is_stopping(self) -> bool:
+        return self.state is S.STOPPING
 
-    def call(self, name: str, args: dict[str, Any], server: str | None = None) -> ToolCall | None:
+    @property
+    def is_complete(self) -> bool:
+        return self.state is S.COMPLETE
+
+    # Triggers that take more than a row.
+
+    def say(self, delta: str, *, is_reasoning: bool = False) -> None:
+        if is_reasoning:
+            self.fire(T.REASONING, delta)
+        else:
+            self._show(*self._words.hear(delta))
+
+    def reply(self, reply: entries.Replied) -> None:
+        self._show(*self._words.end_attempt())
+        self.fire(T.REPLY, reply)
+
+    def call(
+        self, call_id: str, name: str, arguments: str, server: str | None = None
+    ) -> ToolCall | None:
         """Announces a tool call, unless the turn is past taking one."""
-        self._end_reply()
-        call_id = f"call_{self.wiring.turn}_{len(self.calls) + 1}"
-        call = ToolCall(self.wiring, call_id, name, args, server)
-        return call if self.fire("call", call) else None
-
-    def retry(self, reason: str, *, empty: bool = False) -> None:
-        self._empty_replies += empty
-        if self._empty_replies >= EMPTY_ATTEMPTS:
-            self.fire("stop", EMPTY)
-        self.need_model_again()
-        self.fire("retry", reason)
-
-    def need_model_again(self) -> None:
-        """A model call has asked for tools, or failed, so it will not be the last."""
-        self._model_calls += 1
-        if self._model_calls == self._max_model_calls:
-            message = f"The turn used its {self._model_calls} model calls (Limits.model_calls)."
-            self.fire("stop", Failure(ErrorCode.LIMIT_EXCEEDED, message))
+        call = ToolCall(self.wiring, call_id, name, arguments, server)
+        return call if self.fire(T.CALL, call) else None
 
     def halted(self, failure: Failure | None = None) -> None:
-        if failure is None:
-            self._end_reply()
-        self.fire("halted", self.cause or failure)
+        self.fire(T.HALTED, self.cause or failure)
 
-    def _end_reply(self) -> None:
-        if rest := self._words.end_reply():
-            self.fire("text", rest)
+    def _show(self, withdrawn: str, new: str) -> None:
+        if withdrawn:
+            self.fire(T.WITHDRAW, withdrawn)
+        if new:
+            self.fire(T.TEXT, new)
 
     # Guards.
 
-    def answered(self, cause: Cancel | Failure | None) -> bool:
+    def answered(self, cause: Cause | None) -> bool:
         billed = self.usage and self.usage["output_tokens"]
-        output = self._words.said or self.calls or billed or self.structured_output is not None
-        return cause in (None, EMPTY) and bool(output)
+        return cause is None and bool(
+            self._words.said or self.calls or billed or self.output is not NULL
+        )
 
-    def called_off(self, cause: Cancel | Failure | None) -> bool:
+    def called_off(self, cause: Cause | None) -> bool:
         return isinstance(cause, Cancel)
 
     # Effects.
 
-    def _text(self, text: str) -> TextChunk:
-        self._words.said.append(text)
-        return TextChunk(text)
+    def _log(self, entry: Entry) -> Entry:
+        return entry
 
-    def _reasoning(self, delta: str) -> ReasoningChunk:
-        return ReasoningChunk(delta)
+    def _ask(self) -> Entry:
+        self.output, self.continue_turn = NULL, False  # they answered an earlier request
+        return entries.Asked()
+
+    def _text(self, text: str) -> Entry:
+        self._words.said.append(text)
+        return entries.Text(text)
+
+    def _reasoning(self, delta: str) -> Entry:
+        return entries.Reasoning(delta)
+
+    def _withdraw(self, text: str) -> Entry:
+        self._words.withdraw()
+        return entries.Withdrawn(text)
+
+    def _bill(self, usage: Usage | None, duration_ms: float) -> Entry:
+        self.usage = add_usage(self.usage, usage)
+        return entries.Billed(usage, duration_ms)
+
+    def _retry(self, reason: str) -> Entry:
+        return entries.Retried(self._redact(reason), self._words.fail_attempt())
+
+    def _reply(self, reply: entries.Replied) -> Entry:
+        self._words.end_reply()
+        return reply
 
     def _call(self, call: ToolCall) -> None:
-        self._empty_replies = 0
         self.calls[call.call_id] = call
-        call.fire("request")
+        call.fire(CallTrigger.REQUEST)
 
-    def _retry(self, reason: str) -> ModelRetry:
-        return ModelRetry(self._redact(reason), self._words.fail_attempt())
+    def _compact(self) -> Entry:
+        return entries.Compacting()
 
-    def _compacting(self) -> CompactionStarted:
-        return CompactionStarted()
-
-    def _compacted(
-        self, summary: str, model: str, messages: list[dict[str, Any]] | None = None
-    ) -> CompactionComplete:
-        tokens = self.usage["context_tokens"] if self.usage else 0
-        return CompactionComplete(summary, tokens, model, messages)
-
-    def _stop(self, cause: Cancel | Failure) -> None:
+    def _stop(self, cause: Cause) -> None:
         self.cause = cause
         if any(call.outcome is None for call in self.calls.values()):
             self._phase = "tool"
-        self._sweep(ToolCallStatus.CANCELLED, "The turn was stopped before the tool finished.")
+        self._sweep(ToolCallStatus.CANCELLED, "The turn was stopped")
 
-    def _complete(self, _: Failure | None) -> TurnComplete:
+    def _complete(self, _: None) -> Entry:
         self._sweep()
         response = "".join(self._words.said) or None
-        return TurnComplete(response, self.usage, self.structured_output, self.continue_turn)
+        return entries.Finished(response, self.usage, self.output, self.continue_turn)
 
-    def _cancel(self, cause: Cancel) -> TurnCancelled:
-        return TurnCancelled(cause.reason, self._phase, self.usage)
+    def _cancel(self, cause: Cancel) -> Entry:
+        return entries.Cancelled(cause.reason, self._phase, self.usage)
 
-    def _error(self, cause: Failure | None) -> ExecutorError:
+    def _error(self, cause: Failure | None) -> Entry:
         self._sweep()
         failure = self.cause = cause or EMPTY
         message = self._redact(str(failure)) or failure.code.value
-        return ExecutorError(message, failure.code.value, failure.code in RETRYABLE, self.usage)
+        return entries.Failed(message, failure.code, self.usage, failure.rejected)
 
     def _sweep(
-        self,
-        status: ToolCallStatus = ToolCallStatus.ERROR,
-        error: str = "The turn ended before the tool finished.",
+        self, status: ToolCallStatus = ToolCallStatus.ERROR, cause: str = "The turn ended"
     ) -> None:
         for call in self.calls.values():
-            call.fire("sweep", Outcome(status, error=error))
+            call.fire(CallTrigger.SWEEP, status, cause)
 
     def _redact(self, text: str) -> str:
         for secret in self._secrets:
@@ -231,3 +198,63 @@ class Turn(Model):
             pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
             text = re.sub(pattern, "[redacted]", text)
         return text
+
+
+S = TurnState
+T = TurnTrigger
+UNDER_WAY = (S.SENDING, S.STREAMING, S.COMPACTING)
+LIVE = (S.IDLE, *UNDER_WAY)
+UNENDED = (*LIVE, S.STOPPING)
+ENDINGS = (S.COMPLETE, S.CANCELLED, S.ERRORED)
+BETWEEN_CALLS = (S.SENDING, S.STREAMING)
+IN_A_REPLY = (T.TEXT, T.REASONING, T.WITHDRAW, T.REPLY, T.CALL, T.OUTPUT)
+OF_A_CALL = (T.BILL, T.RETRY)
+COMPACTION_ENDS = (T.COMPACTED, T.GIVE_UP)
+
+# fmt: off
+TURN = Turn.table = Table[S, T](
+    "turn",
+    main_path=(S.IDLE, S.SENDING, S.STREAMING, S.COMPLETE),
+    endings=ENDINGS,
+    rows=[
+        Row(S.IDLE,        T.SEND,      S.SENDING,    Turn._log),
+        Row(BETWEEN_CALLS, T.ASK,       S.STREAMING,  Turn._ask),
+        Row(S.STREAMING,   T.TEXT,      S.STREAMING,  Turn._text,      TextChunk),
+        Row(S.STREAMING,   T.REASONING, S.STREAMING,  Turn._reasoning, ReasoningChunk),
+        Row(S.STREAMING,   T.WITHDRAW,  S.STREAMING,  Turn._withdraw,  TextWithdrawn),
+        Row(S.STREAMING,   T.BILL,      S.STREAMING,  Turn._bill),
+        Row(S.STREAMING,   T.RETRY,     S.STREAMING,  Turn._retry,     ModelRetry),
+        Row(S.STREAMING,   T.REPLY,     S.STREAMING,  Turn._reply),
+        Row(S.STREAMING,   T.CALL,      S.STREAMING,  Turn._call),
+        Row(S.STREAMING,   T.OUTPUT,    S.STREAMING,  Turn._log),
+
+        Row(BETWEEN_CALLS, T.COMPACT,   S.COMPACTING, Turn._compact,   CompactionStarted),
+        Row(S.COMPACTING,  T.BILL,      S.COMPACTING, Turn._bill),
+        Row(S.COMPACTING,  T.RETRY,     S.COMPACTING, Turn._retry,     ModelRetry),
+        Row(S.COMPACTING,  T.COMPACTED, S.SENDING,    Turn._log,       CompactionComplete),
+        Row(S.COMPACTING,  T.GIVE_UP,   S.SENDING),
+
+        Row(S.SENDING,     T.STEER,     S.SENDING,    Turn._log),
+        Row(S.STREAMING,   T.STEER,     S.STREAMING,  Turn._log),
+        Row(S.COMPACTING,  T.STEER,     S.COMPACTING, Turn._log),
+
+        Row(LIVE,          T.STOP,      S.STOPPING,   Turn._stop),
+        Row(S.STOPPING,    T.SEND,      S.STOPPING,   Turn._log),  # an interrupted prompt is kept
+        Row(S.STOPPING,    T.BILL,      S.STOPPING,   Turn._bill),
+
+        Row(S.STREAMING, T.HALTED, S.COMPLETE,  Turn._complete, TurnComplete,  Turn.answered),
+        Row(S.STOPPING,  T.HALTED, S.CANCELLED, Turn._cancel,   TurnCancelled, Turn.called_off),
+        Row(UNENDED,     T.HALTED, S.ERRORED,   Turn._error,    ExecutorError),
+    ],
+    ignored={
+        S.STOPPING: tuple(trigger for trigger in T if trigger not in (T.SEND, T.BILL, T.HALTED)),
+        ENDINGS:    tuple(T),
+    },
+    illegal={
+        S.IDLE:       (T.STEER, T.ASK, *IN_A_REPLY, *OF_A_CALL, T.COMPACT, *COMPACTION_ENDS),
+        S.SENDING:    (T.SEND, *IN_A_REPLY, *OF_A_CALL, *COMPACTION_ENDS),
+        S.STREAMING:  (T.SEND, *COMPACTION_ENDS),
+        S.COMPACTING: (T.SEND, T.ASK, *IN_A_REPLY, T.COMPACT),
+    },
+)
+# fmt: on

@@ -1,47 +1,43 @@
-"""The agent's words in one turn, without what a retried attempt repeats."""
+"""The agent's words in one turn: a retried reply either repeats its text, or takes it back."""
 
 
 class Words:
-    __slots__ = ("_attempt", "_held", "_repeatable", "said")
-
     def __init__(self) -> None:
         self.said: list[str] = []
+        self._reply_start = 0  # in `said`
         self._attempt: list[str] = []  # all that this attempt streamed, a repeat included
-        self._repeatable: list[str] = []  # what failed attempts streamed
-        self._held: str | None = None  # the start of a retry, while it may yet be a repeat
+        self._to_repeat = ""  # what failed attempts said, while this one may yet be repeating it
+        self._repeated = 0  # how much of that it has
 
-    def hear(self, delta: str) -> str:
-        """Returns the text that is now known to be new."""
+    def hear(self, delta: str) -> tuple[str, str]:
+        """Returns the text to take back, and then the text that is new."""
         self._attempt.append(delta)
-        if self._held is None:
-            return delta
-        held = self._held = self._held + delta
-        if any(text != held and text.startswith(held) for text in self._repeatable):
-            return ""
-        return self._release()
+        if not self._to_repeat:
+            return "", delta
+        expected = self._to_repeat[self._repeated : self._repeated + len(delta)]
+        if not delta.startswith(expected):
+            return self._start_over()
+        self._repeated += len(expected)
+        if self._repeated == len(self._to_repeat):
+            self._to_repeat = ""
+        return "", delta[len(expected) :]
 
     def fail_attempt(self) -> str:
         """Returns what the attempt had streamed."""
-        partial = "".join(self._attempt)
-        if partial and self._held is None:
-            # The next attempt may start over from this one's beginning, or from an earlier one's.
-            repeat = self._repeat_in(partial)
-            added = partial.removeprefix(repeat)
-            self._repeatable = [*(text + added for text in self._repeatable), partial]
-        self._attempt = []
-        self._held = ""
+        partial, self._attempt = "".join(self._attempt), []
+        self._to_repeat, self._repeated = "".join(self.said[self._reply_start :]), 0
         return partial
 
-    def end_reply(self) -> str:
-        """Returns text that was held back, and proved to be no whole repeat."""
-        rest = self._release()
-        self._attempt = []
-        self._repeatable = []
-        return rest
+    def end_attempt(self) -> tuple[str, str]:
+        """As `hear`, for an attempt that may have ended well before it had repeated everything."""
+        return self._start_over() if self._to_repeat else ("", "")
 
-    def _release(self) -> str:
-        held, self._held = self._held or "", None
-        return held.removeprefix(self._repeat_in(held))
+    def withdraw(self) -> None:
+        del self.said[self._reply_start :]
 
-    def _repeat_in(self, text: str) -> str:
-        return next((earlier for earlier in self._repeatable if text.startswith(earlier)), "")
+    def end_reply(self) -> None:
+        self._reply_start, self._attempt = len(self.said), []
+
+    def _start_over(self) -> tuple[str, str]:
+        withdrawn, self._to_repeat = self._to_repeat, ""
+        return withdrawn, "".join(self._attempt)

@@ -37,6 +37,9 @@ class AgUiEncoder:
         match event:
             case ours.TextChunk():
                 yield from self._text(event.text)
+            case ours.TextWithdrawn():  # the retry's words go in a message of their own
+                yield from self._close()
+                yield ag.CustomEvent(name="turnfsm.text_withdrawn", value={"text": event.text})
             case ours.ReasoningChunk():
                 yield from self._reasoning(event.delta)
             case ours.ToolCallRequest():

@@ -1,5 +1,6 @@
-"""A model's arguments, checked against a tool's JSON Schema."""
+"""A model's arguments, read, and checked against a tool's JSON Schema."""
 
+import json
 from functools import lru_cache
 from typing import Any
 
@@ -9,8 +10,39 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 from turnfsm.mapping.settings import object_schema
+from turnfsm.mapping.text import well_formed
 
+DEEPEST_NESTING = 100  # far deeper, and every library that touches the value runs out of stack
 _LONGEST_COMPLAINT = 1000
+
+
+def parse_arguments(given: object) -> str:
+    """Returns a JSON object that any provider takes back, given it or its text, or raises."""
+    try:
+        value = json.loads(given.strip() or "{}") if isinstance(given, str) else given
+        value = {} if value is None else value
+        if not isinstance(value, dict):
+            raise ValueError(f"it is a {type(value).__name__}")
+        _require_shallow(value)
+        return well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    except RecursionError:
+        raise ValueError(f"The arguments are nested over {DEEPEST_NESTING} deep.") from None
+    except (ValueError, TypeError) as error:
+        quoted = well_formed(given[:_LONGEST_COMPLAINT]) if isinstance(given, str) else ""
+        raise ValueError(f"The arguments are no JSON object ({error}). {quoted}".strip()) from None
+
+
+def _require_shallow(value: object) -> None:
+    level = [value]
+    for _ in range(DEEPEST_NESTING):
+        children = (v for item in level for v in _members(item))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return
+    raise RecursionError
+
+
+def _members(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
 
 
 class ArgumentChecker:
@@ -19,22 +51,22 @@ class ArgumentChecker:
         # An empty registry: a $ref to a URL must not be fetched.
         self._validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
-    def check(self, args: dict[str, Any], largest_integer: int | None) -> dict[str, Any]:
+    def check(self, args: dict[str, Any]) -> dict[str, Any]:
         """Returns a copy whose numbers have the schema's types, or raises ValueError."""
         if error := best_match(self._validator.iter_errors(args)):
             raise ValueError(f"at {error.json_path}, {error.message[:_LONGEST_COMPLAINT]}")
-        return dict(self._typed(args, [self._schema], largest_integer))
+        return dict(self._typed(args, [self._schema]))
 
-    def _typed(self, value: Any, schemas: list[Any], largest: int | None) -> Any:
+    def _typed(self, value: Any, schemas: list[Any]) -> Any:
         schemas = self._expand(schemas)
         if isinstance(value, dict):
             return {
-                key: self._typed(item, [_of_property(s, key) for s in schemas], largest)
+                key: self._typed(item, [_of_property(s, key) for s in schemas])
                 for key, item in value.items()
             }
         if isinstance(value, list):
             return [
-                self._typed(item, [_of_item(s, index) for s in schemas], largest)
+                self._typed(item, [_of_item(s, index) for s in schemas])
                 for index, item in enumerate(value)
             ]
         if type(value) not in (int, float):
@@ -44,8 +76,6 @@ class ArgumentChecker:
             return float(value)
         if "integer" in types and value == int(value):
             value = int(value)
-        if largest and isinstance(value, int) and abs(value) > largest:
-            raise ValueError(f"{value} may have been rounded: integers are exact up to {largest}")
         return value
 
     def _expand(self, schemas: list[Any]) -> list[dict[str, Any]]:

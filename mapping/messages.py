@@ -4,16 +4,18 @@ import base64
 import mimetypes
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from msgspec import Struct
+from msgspec.structs import replace
 
+from turnfsm.fsm.events import ToolCallStatus
+from turnfsm.fsm.messages import OUTCOME_UNKNOWN, Attachment, Call, Message, Role
+from turnfsm.mapping.arguments import parse_arguments
 from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.text import well_formed
 
 HostMessages = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
-Role = Literal["user", "assistant", "notice", "tool_call", "tool_result"]
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
@@ -21,30 +23,6 @@ _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
 _DATA_URL = re.compile(r"data:[\w.+/-]*(;[^,\n]{0,200})?,")
 _BYTE_ORDER_MARKS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _KNOWN_TYPES = mimetypes.MimeTypes()
-
-
-class Attachment(Struct, frozen=True, omit_defaults=True):
-    """An image or a document. One of `data` (base64), `url` and `file_id` holds it."""
-
-    mime_type: str
-    data: str = ""
-    url: str = ""
-    file_id: str = ""
-    name: str = ""
-    detail: str = ""
-
-
-class Message(Struct, frozen=True, omit_defaults=True):
-    role: Role
-    parts: tuple[str | Attachment, ...]
-
-    @property
-    def text(self) -> str:
-        return "\n".join(part for part in self.parts if isinstance(part, str))
-
-    @property
-    def attachments(self) -> list[Attachment]:
-        return [part for part in self.parts if isinstance(part, Attachment)]
 
 
 def session_key(messages: HostMessages, session_id: object) -> str | None:
@@ -66,26 +44,43 @@ def parse_messages(messages: HostMessages, size_limit: int) -> list[Message]:
         messages = [messages]
     if not isinstance(messages, list | tuple):
         raise invalid(f"messages must be a string or a list, not {type(messages).__name__}.")
-    parsed = []
+    parsed: list[Message] = []
     room = size_limit
     for index, raw in enumerate(messages):
         where = f"messages[{index}]"
         if not isinstance(raw, Mapping) or not isinstance(raw.get("role"), str):
             raise invalid(f"{where} must be a dict with a 'role' and a 'content'.")
         role: Role = "notice" if _metadata(raw).get("framework") else raw["role"]
-        if role != "notice" and raw["role"] not in ("user", "assistant"):
+        if role != "notice" and raw["role"] not in ("user", "assistant", "tool"):
             continue
         blocks = _blocks(raw.get("content"), role, where)
         room -= sum(len(v) for block in blocks for v in block.values() if isinstance(v, str))
         if room < 0:
             raise invalid(f"The messages are over {size_limit} characters (Limits.prompt_size).")
         parts = (_part(block, f"{where}.content[{n}]") for n, block in enumerate(blocks))
-        parsed.append(Message(role, tuple(part for part in parts if part)))
+        message = _marked(Message(role, tuple(part for part in parts if part)), _metadata(raw))
+        if raw["role"] == "tool":
+            _add_result(parsed, raw, message)
+        else:
+            parsed.append(replace(message, calls=_calls(raw, where)))
     if not parsed or parsed[-1].role == "assistant":
         raise invalid("messages must end with a user message.")
     if not (parsed[-1].text.strip() or parsed[-1].attachments):
         raise invalid("The prompt is empty.")
-    return [message for message in parsed if message.parts]
+    parsed[-1] = replace(parsed[-1], left_out="", attachments_left_out=False)  # it is asked anew
+    return [message for message in parsed if message.parts or message.calls]
+
+
+def block_of(part: str | Attachment) -> dict[str, str]:
+    """The block that is read as this part. It is also the Responses API's form."""
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    data_url = part.data and f"data:{part.mime_type};base64,{part.data}"
+    block = {"type": "input_file", "file_data": data_url, "file_url": part.url}
+    if part.mime_type.startswith("image/"):
+        block = {"type": "input_image", "image_url": data_url or part.url}
+    block |= {"file_id": part.file_id, "filename": part.name, "detail": part.detail}
+    return {key: value for key, value in block.items() if value}
 
 
 def is_text_block(block: Any) -> bool:
@@ -98,10 +93,57 @@ def _metadata(message: Mapping[str, Any]) -> Mapping[str, Any]:
     return metadata if isinstance(metadata, Mapping) else {}
 
 
+def _marked(message: Message, metadata: Mapping[str, Any]) -> Message:
+    """With the marks that `history()` gives."""
+    if not metadata:
+        return message
+    left_out = metadata.get("left_out")
+    return replace(
+        message,
+        steers=metadata.get("steering") is True,
+        cut=metadata.get("cut") is True and message.role == "assistant",
+        left_out=left_out if left_out in ("denied", "rejected") else "",
+        attachments_left_out=metadata.get("attachments_left_out") is True,
+    )
+
+
+def _calls(message: Mapping[str, Any], where: str) -> tuple[Call, ...]:
+    calls = []
+    try:
+        for given in message.get("tool_calls") or () if message["role"] == "assistant" else ():
+            name, arguments = given["function"]["name"], given["function"].get("arguments")
+            call_id, name = well_formed(given["id"]), well_formed(name)
+            # Until a tool message says otherwise.
+            unknown = (ToolCallStatus.UNKNOWN, OUTCOME_UNKNOWN)
+            calls.append(Call(call_id, name, parse_arguments(arguments), "", *unknown))
+    except (TypeError, LookupError, AttributeError):
+        form = "{'id': ..., 'function': {'name': ..., 'arguments': ...}}"
+        raise invalid(f"{where}.tool_calls must be a list of {form}.") from None
+    except ValueError as error:
+        raise invalid(f"{where}.tool_calls: {error}") from None
+    return tuple(calls)
+
+
+def _add_result(parsed: list[Message], raw: Mapping[str, Any], result: Message) -> None:
+    """A result whose call the host has trimmed away is passed over: no API takes one alone."""
+    call_id, given = raw.get("tool_call_id"), _metadata(raw).get("status")
+    status = next((s for s in ToolCallStatus if s == given), ToolCallStatus.SUCCESS)
+    for index in reversed(range(len(parsed))):
+        calls = list(parsed[index].calls)
+        for n, call in enumerate(calls):
+            if call.id == call_id and call.report is OUTCOME_UNKNOWN:
+                outcome = (status, result.text, tuple(result.attachments), bool(result.left_out))
+                calls[n] = Call(call.id, call.name, call.arguments, "", *outcome)
+                parsed[index] = replace(parsed[index], calls=tuple(calls))
+                return
+        if calls:
+            break
+
+
 def _blocks(content: object, role: Role, where: str) -> Sequence[Mapping[str, Any]]:
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    if content is None and role == "assistant":  # a reply that only called tools
+    if content is None and role not in ("user", "notice"):  # a reply that only called tools
         return []
     if isinstance(content, list | tuple) and all(isinstance(b, Mapping) for b in content):
         return content

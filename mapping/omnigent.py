@@ -12,12 +12,15 @@ def translate(event: ours.Event) -> theirs.ExecutorEvent | None:
     match event:
         case ours.TextChunk():
             return theirs.TextChunk(event.text)
+        case ours.TextWithdrawn():  # it cannot take text back, so the retry starts a paragraph
+            return theirs.TextChunk("\n\n")
         case ours.ReasoningChunk():
             return theirs.ReasoningChunk(event.delta, event.event_type)
         case ours.ToolCallRequest():
             return theirs.ToolCallRequest(event.name, event.args, event.metadata)
         case ours.ToolCallComplete():
-            status = theirs.ToolCallStatus(event.status.value)
+            is_known = event.status is not ours.ToolCallStatus.UNKNOWN
+            status = theirs.ToolCallStatus(event.status.value if is_known else "error")
             return theirs.ToolCallComplete(
                 event.name, status, event.result, event.error, event.duration_ms, event.metadata
             )

@@ -5,6 +5,7 @@ from typing import Any
 
 import pydantic_core
 
+from turnfsm.fsm.entries import NULL, Json
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.tool_call import Outcome
 from turnfsm.mapping.text import describe, well_formed
@@ -21,27 +22,32 @@ def classify(result: Any, size_limit: int) -> Outcome:
         report = to_json(result)
         marker = next((key for key in _MARKERS if isinstance(result, dict) and result.get(key)), "")
     except (ValueError, TypeError, RecursionError) as error:
-        return failed(f"The tool's result cannot be written as JSON: {describe(error)}", result)
+        return _unsendable(result, f"cannot be written as JSON: {describe(error)}")
     if len(report) > size_limit:
         size = f"{len(report)} characters, over the limit of {size_limit}"
-        return failed(f"The tool's result has {size} (Limits.tool_result_size).", result)
+        return _unsendable(result, f"has {size} (Limits.tool_result_size).")
     if not marker:
-        return Outcome(ToolCallStatus.SUCCESS, result, report=report)
+        return Outcome(ToolCallStatus.SUCCESS, Json.of(result, report))
     why = result.get("error") or result.get("reason") or marker
-    return Outcome(_MARKERS[marker], result, why if isinstance(why, str) else to_json(why), report)
+    why = well_formed(why) if isinstance(why, str) else to_json(why)
+    return Outcome(_MARKERS[marker], Json.of(result, report), why)
 
 
-def failed(error: str, result: Any = None) -> Outcome:
-    return Outcome(ToolCallStatus.ERROR, result, error)
+def failed(error: str, result: Json = NULL) -> Outcome:
+    return Outcome(ToolCallStatus.ERROR, result, well_formed(error))
 
 
 def blocked(reason: str) -> Outcome:
-    return Outcome(ToolCallStatus.BLOCKED, error=reason)
+    return Outcome(ToolCallStatus.BLOCKED, error=well_formed(reason))
 
 
-def for_model(outcome: Outcome) -> str:
-    """A host tool's whole result as JSON, whatever its status, or else the error."""
-    return outcome.report or well_formed(outcome.error or to_json(outcome.result))
+def as_json(value: Any) -> Json:
+    return NULL if value is None else Json.of(value, to_json(value))
+
+
+def _unsendable(result: Any, why: str) -> Outcome:
+    """The host still gets the object, but neither the log nor the model does."""
+    return failed(f"The tool's result {why}", Json.of(result, "null"))
 
 
 def to_json(value: Any) -> str:

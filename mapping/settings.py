@@ -1,4 +1,4 @@
-"""What a conversation is opened with. When it changes, the conversation is reopened."""
+"""What a turn tells the model, besides the history."""
 
 import json
 from collections.abc import Mapping
@@ -15,13 +15,14 @@ from turnfsm.mapping.text import well_formed
 _Count = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
 
 
-class Settings(msgspec.Struct, frozen=True):
-    """The extras that we read. Hosts keep keys of their own there, so others are passed over."""
+class Extras(msgspec.Struct, frozen=True):
+    """What we read of `config.extra`. Hosts keep keys of their own there too."""
 
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
     max_tokens: _Count | None = None
     response_schema: dict[str, Any] | None = None
     compaction_threshold: _Count | None = None
+    compact_on_overflow: bool = True
     max_turns: _Count | None = None  # this turn's `Limits.model_calls`
     parallel_tool_calls: bool | None = None
     stepwise_internal_turns: bool | None = None
@@ -36,22 +37,22 @@ class ToolSpec:
 
 
 @frozen
-class Setup:
+class AgentSpec:
     model: str | None
     system_prompt: str
     tools: tuple[ToolSpec, ...]
-    settings: Settings
+    extras: Extras
 
 
-def parse_settings(extra: Mapping[str, Any] | None) -> Settings:
+def parse_extras(extra: Mapping[str, Any] | None) -> Extras:
     try:
-        settings = msgspec.convert({} if extra is None else extra, Settings)
+        extras = msgspec.convert({} if extra is None else extra, Extras)
     except msgspec.ValidationError as error:
         raise invalid(f"Bad setting in config.extra: {error}") from None
-    if settings.response_schema is None:
-        return settings
-    schema = object_schema(to_schema_json(settings.response_schema, "response_schema"), "response")
-    return msgspec.structs.replace(settings, response_schema=schema)
+    if extras.response_schema is None:
+        return extras
+    schema = object_schema(to_schema_json(extras.response_schema, "response_schema"), "response")
+    return msgspec.structs.replace(extras, response_schema=schema)
 
 
 def to_schema_json(schema: object, where: str) -> str:

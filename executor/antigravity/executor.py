@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from turnfsm.executor.antigravity.backend import AntigravityBackend
-from turnfsm.executor.antigravity.options import McpServer, Options
+from turnfsm.executor.antigravity.options import AntigravityOptions, McpServer
 from turnfsm.executor.base import Executor
 from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor
 from turnfsm.executor.config import Limits
@@ -36,7 +36,7 @@ class AntigravityExecutor(Executor):
         sessions_per_process: int = 32,
         on_transition: Callable[[Transition], object] | None = None,
     ) -> None:
-        options = Options(
+        options = AntigravityOptions(
             api_key=api_key,
             base_url=base_url,
             api=api,

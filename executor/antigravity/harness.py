@@ -12,10 +12,9 @@ from typing import Any, cast
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
-from turnfsm.executor.backend import Place
 from turnfsm.executor.tasks import Tasks
+from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import ErrorCode
-from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.text import describe
 
@@ -27,7 +26,6 @@ _INHERITED = (
     *_PROXIES,
     *map(str.lower, _PROXIES),
 )
-_FOR_VERTEX = ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_QUOTA_PROJECT", "GCE_METADATA_HOST")
 
 # Seconds. A process that leaves a ping unanswered for so long is frozen, and is killed.
 _PATIENCE, _PATIENCE_IN_A_STOP = 6.0, 1.2
@@ -39,9 +37,10 @@ _START_LIMIT, _HALT_LIMIT = 30.0, 10.0
 
 
 class Harness(asyncio.SubprocessProtocol):
-    def __init__(self, place: Place, *, vertex: bool) -> None:
+    def __init__(self, home: Path) -> None:
         loop = asyncio.get_running_loop()
-        self.place = place
+        self.home = home  # all that it writes is under this
+        self.folder = home / "conversations"
         self.alive = True
         self._address: asyncio.Future[tuple[int, str] | None] = loop.create_future()
         self.exited: asyncio.Future[None] = loop.create_future()
@@ -49,7 +48,7 @@ class Harness(asyncio.SubprocessProtocol):
         self._pulse: ClientConnection | None = None  # a socket that carries only pings
         self._stdout = self._stderr = b""
         self._tasks = Tasks()
-        self.started = asyncio.create_task(self._start(vertex))
+        self.started = asyncio.create_task(self._start())
 
     async def connect(self) -> ClientConnection:
         if not (self.alive and (address := self._address.result())):
@@ -80,7 +79,7 @@ class Harness(asyncio.SubprocessProtocol):
         return False
 
     @contextlib.asynccontextmanager
-    async def hurried(self) -> AsyncIterator[None]:
+    async def with_deadline(self) -> AsyncIterator[None]:
         """Bounds a wait on this process: killing it closes its sockets, which ends the wait."""
         watch = self._tasks.start(self._watch(_TICK, _PATIENCE_IN_A_STOP))
         last_resort = asyncio.get_running_loop().call_later(_HALT_LIMIT, self.kill)
@@ -116,7 +115,7 @@ class Harness(asyncio.SubprocessProtocol):
         self._transport = cast(asyncio.SubprocessTransport, transport)
         # It stays open: the harness exits when it closes.
         stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-        stdin.write(sdk.greeting(str(self.place.folder)))
+        stdin.write(sdk.greeting(str(self.folder)))
         if not self.alive:
             self._kill_group()
 
@@ -137,14 +136,14 @@ class Harness(asyncio.SubprocessProtocol):
         if not self._address.done():
             self._address.set_result(None)
 
-    async def _start(self, vertex: bool) -> Failure | None:
+    async def _start(self) -> Failure | None:
         path = os.environ.get(sdk.HARNESS_PATH_VARIABLE) or sdk.BUNDLED_HARNESS
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 *_WITH_PRIVATE_FILES,
                 path,
-                env=_environment(self.place.scratch, vertex),
+                env=_environment(self.home),
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
             if not await asyncio.wait_for(asyncio.shield(self._address), _START_LIMIT):
@@ -175,14 +174,7 @@ class Harness(asyncio.SubprocessProtocol):
             os.killpg(self._transport.get_pid(), signal.SIGKILL)
 
 
-def _environment(home: Path, vertex: bool) -> dict[str, str]:
-    """Commands and MCP servers inherit this, so it holds no API key."""
-    names = (*_INHERITED, *(_FOR_VERTEX if vertex else ()))
-    environment = {name: os.environ[name] for name in names if name in os.environ}
-    if vertex:
-        # What `gcloud auth application-default login` saved is not under the private HOME.
-        gcloud = Path(os.environ.get("CLOUDSDK_CONFIG", "~/.config/gcloud")).expanduser()
-        login = gcloud / "application_default_credentials.json"
-        if path := environment.get(_FOR_VERTEX[0]) or (login.exists() and login):
-            environment[_FOR_VERTEX[0]] = os.path.abspath(path)
+def _environment(home: Path) -> dict[str, str]:
+    """Commands and MCP servers inherit this. The provider's credentials stay with the relay."""
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {**environment, "HOME": str(home), "TMPDIR": str(home)}

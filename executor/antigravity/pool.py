@@ -1,18 +1,17 @@
 """Harness processes, each shared by several conversations."""
 
 import asyncio
+from pathlib import Path
 
 from turnfsm.executor.antigravity.harness import Harness
-from turnfsm.executor.backend import Place
 from turnfsm.executor.tasks import Tasks, uninterrupted
 
 _LINGER = 2.0  # seconds that an empty process waits for another conversation
 
 
 class Pool:
-    def __init__(self, capacity: int, *, vertex: bool) -> None:
+    def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._vertex = vertex
         self._loads: dict[Harness, int] = {}
         self._lingering: dict[Harness, asyncio.TimerHandle] = {}
         self._exits = Tasks()
@@ -25,9 +24,9 @@ class Pool:
         if timer := self._lingering.pop(harness, None):
             timer.cancel()
 
-    async def lease(self, place: Place) -> Harness:
-        harness = next((h for h in self._loads if h.place == place and self.has_room(h)), None)
-        harness = harness or Harness(place, vertex=self._vertex)
+    async def lease(self, home: Path) -> Harness:
+        harness = next((h for h in self._loads if h.home == home and self.has_room(h)), None)
+        harness = harness or Harness(home)
         self.occupy(harness)
         try:
             if failure := await asyncio.shield(harness.started):

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import psutil
 
-from turnfsm.executor.store import is_store_folder
+from turnfsm.executor.store.store import is_store_folder
 from turnfsm.mapping.antigravity.builtins import BUILTINS
 from turnfsm.mapping.antigravity.sdk import COMMAND_MARKER
 
@@ -42,7 +42,7 @@ def _store_below(folder: Path, own: Sequence[Path]) -> Path | None:
         if store.is_relative_to(folder):
             return store
     for parent, folders, _ in os.walk(folder):
-        if "sessions" in folders and is_store_folder(Path(parent, "sessions")):
+        if any(is_store_folder(Path(parent, name)) for name in folders):
             return Path(parent)
     return None
 
@@ -53,10 +53,10 @@ def _readings(path: str) -> set[Path]:
     return {Path(os.path.realpath(p)) for s in spellings for p in (s, os.path.normpath(s))}
 
 
-def kill_commands(conversation: str) -> None:
+def kill_commands(conversations: Collection[str]) -> None:
     """Each command has a process session of its own, so killing the harness's group misses it."""
     killed: set[psutil.Process] = set()
-    while doomed := _processes_of(conversation) - killed:  # again, for any born meanwhile
+    while doomed := _processes_of(conversations) - killed:  # again, for any born meanwhile
         for process in doomed:
             with contextlib.suppress(psutil.Error):
                 process.kill()
@@ -72,10 +72,10 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _processes_of(conversation: str) -> set[psutil.Process]:
+def _processes_of(conversations: Collection[str]) -> set[psutil.Process]:
     found = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(COMMAND_MARKER) == conversation:
+            if process.environ().get(COMMAND_MARKER) in conversations:
                 found |= {process, *process.children(recursive=True)}
     return found

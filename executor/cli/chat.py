@@ -95,6 +95,8 @@ class Chat:
             case fsm.TextChunk(text):
                 click.echo(printable(text), nl=False)
                 self._in_mid_line = not text.endswith("\n")
+            case fsm.TextWithdrawn():
+                self._note("that was cut off, and the answer starts again", "yellow")
             case fsm.ToolCallRequest(name, args):
                 self._note(f"{name} {to_json(args)}", "cyan")
             case fsm.ToolCallComplete(name, status, result, error):

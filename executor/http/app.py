@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from turnfsm.executor.base import Executor
 from turnfsm.executor.http.exchange import Exchange
-from turnfsm.executor.http.rules import Rules
+from turnfsm.executor.http.options import ServerOptions
 from turnfsm.mapping.http import bodies
 
 
@@ -32,7 +32,7 @@ def create_app(
     """An ASGI app for any number of sessions. It closes the executor when it shuts down."""
     if not isinstance(token, str) or not token.strip():
         raise ValueError("The token must not be empty: anyone could then run the agent.")
-    rules = Rules(
+    options = ServerOptions(
         ask_approval, ask_policy, heartbeat, idle_limit, turn_limit, send_limit, verdict_limit
     )
     running: dict[str, Exchange] = {}
@@ -41,7 +41,7 @@ def create_app(
         while (exchange := running.get(key)) and exchange.is_stopping():
             await exchange.ended()
         if exchange is None:
-            running[key] = Exchange(executor, key, message, rules, lambda: running.pop(key))
+            running[key] = Exchange(executor, key, message, options, lambda: running.pop(key))
             return running[key].respond
         if message.previous_response_id not in (None, exchange.id):
             return _error(409, "conflict", f"The session is busy with {exchange.id}.")

@@ -6,17 +6,17 @@ from typing import Any
 from turnfsm.executor.base import Executor
 from turnfsm.executor.callbacks import PolicyRequest, is_mcp_call
 from turnfsm.executor.http.client import Client
-from turnfsm.executor.http.rules import Rules
+from turnfsm.executor.http.options import ServerOptions
 from turnfsm.mapping.http.bodies import PolicyVerdict, UserMessage
 
 
 class Checks:
     def __init__(
-        self, executor: object, client: Client, message: UserMessage, rules: Rules
+        self, executor: object, client: Client, message: UserMessage, options: ServerOptions
     ) -> None:
         self._own = executor if isinstance(executor, Executor) else None
         self._client = client
-        self._rules = rules
+        self._options = options
         self._client_tools = [spec["name"] for spec in message.tool_specs()]
 
     async def approve(self, name: str, args: dict[str, Any]) -> bool:
@@ -24,10 +24,10 @@ class Checks:
             return False
         if name in self._client_tools and not is_mcp_call():
             return True
-        if not self._rules.ask_policy:
+        if not self._options.ask_policy:
             return await self._client.approve(name, args)
         verdict = await self._verdict("PHASE_TOOL_CALL", {"name": name, "arguments": args}, "DENY")
-        if verdict.asks or (verdict.allows and self._rules.ask_approval):
+        if verdict.asks or (verdict.allows and self._options.ask_approval):
             return await self._client.approve(name, args)
         return verdict.allows
 
@@ -42,7 +42,7 @@ class Checks:
 
     async def _verdict(self, phase: str, data: object, default: str) -> PolicyVerdict:
         try:
-            async with asyncio.timeout(self._rules.verdict_limit):
+            async with asyncio.timeout(self._options.verdict_limit):
                 return await self._client.verdict(phase, data)
         except TimeoutError:
             return PolicyVerdict("", f"POLICY_ACTION_{default}")

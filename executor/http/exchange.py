@@ -17,7 +17,7 @@ from turnfsm.executor.base import Executor
 from turnfsm.executor.config import ExecutorConfig
 from turnfsm.executor.http.checks import Checks
 from turnfsm.executor.http.client import Client
-from turnfsm.executor.http.rules import Rules
+from turnfsm.executor.http.options import ServerOptions
 from turnfsm.executor.tasks import Tasks
 from turnfsm.mapping.http.bodies import UserMessage
 from turnfsm.mapping.http.exceptions import code_of
@@ -36,16 +36,16 @@ class Exchange:
         executor: Executor,
         key: str,
         message: UserMessage,
-        rules: Rules,
+        options: ServerOptions,
         on_idle: Callable[[], object],
     ) -> None:
         self._executor = executor
         self._key = key
-        self._rules = rules
+        self._options = options
         self._frames = Frames(message.model)
         self.id = self._frames.id
         self.client = Client(self._frames, self._send, self._begin_stop)
-        self._checks = Checks(executor, self.client, message, rules)
+        self._checks = Checks(executor, self.client, message, options)
         self._outbox = self._frames.opening()
         self._has_frames, self._has_room = asyncio.Event(), asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -88,7 +88,7 @@ class Exchange:
             self._stream(),
             ping=0,
             sep="\n",
-            send_timeout=self._rules.send_limit,
+            send_timeout=self._options.send_limit,
             shutdown_event=shutdown,
             shutdown_grace_period=2 * _TIME_TO_STOP,
         )
@@ -100,7 +100,7 @@ class Exchange:
             self._turn.cancel()  # if it is still running, its client has gone
 
     async def _run(self, message: UserMessage) -> fsm.Ending:
-        rules = self._rules
+        options = self._options
         events = self._executor.run_turn(
             message.messages(self._key),
             message.tool_specs(),
@@ -108,8 +108,8 @@ class Exchange:
             ExecutorConfig(message.model_override, message.extra()),
             session_id=self._key,
             tool_executor=self.client.run_tool,
-            approver=self._checks.approve if rules.ask_approval or rules.ask_policy else None,
-            policy=self._checks.judge if rules.ask_policy else None,
+            approver=self._checks.approve if options.ask_approval or options.ask_policy else None,
+            policy=self._checks.judge if options.ask_policy else None,
         )
         self._chores.start(self._enforce_limits())
         async with contextlib.aclosing(events):
@@ -154,7 +154,7 @@ class Exchange:
             if not self._outbox:
                 self._has_frames.clear()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._rules.heartbeat):
+                    async with asyncio.timeout(self._options.heartbeat):
                         await self._has_frames.wait()
             frames, self._outbox = self._outbox or [self._frames.heartbeat()], []
             self._has_room.set()
@@ -187,7 +187,7 @@ class Exchange:
         self._begin_stop()
 
     async def _enforce_limits(self) -> None:
-        idle_limit, turn_limit = self._rules.idle_limit or inf, self._rules.turn_limit or inf
+        idle_limit, turn_limit = self._options.idle_limit or inf, self._options.turn_limit or inf
         deadline = self._loop.time() + turn_limit
         while (left := min(deadline, self._idle_since + idle_limit) - self._loop.time()) > 0:
             await asyncio.sleep(left)

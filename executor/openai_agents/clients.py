@@ -11,9 +11,8 @@ from typing import Literal
 from openai import AsyncOpenAI
 
 from turnfsm.executor.callbacks import invoke
-from turnfsm.executor.openai_agents.streams import tolerate_keep_alives
+from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import ErrorCode
-from turnfsm.fsm.turn import Failure
 from turnfsm.mapping.errors import invalid, require_usable
 
 Route = Literal["client", "command", "key", "databricks"]
@@ -63,7 +62,7 @@ class Clients:
         route = self.route(model)
         async with self._building:
             if route not in self._built:
-                # Loading certificates and the client's modules would stall the loop.
+                # Loading certificates would stall the loop.
                 self._built[route] = await invoke(self._build, route)
         return self._built[route]
 
@@ -88,8 +87,6 @@ class Clients:
                 url, key = self._url() or _OPENAI, self._remember(given.strip()) or "none"
             # Retries and time limits are the driver's.
             client = AsyncOpenAI(api_key=key, base_url=url, max_retries=0, timeout=None)
-        tolerate_keep_alives(client)
-        _ = client.responses, client.chat.completions
         return client
 
     def _url(self) -> str | None:

@@ -8,7 +8,9 @@ from google.antigravity.types import Step, StepStatus, StepTarget, ToolResult
 
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.tool_call import Outcome, ToolCall
-from turnfsm.mapping.results import failed
+from turnfsm.mapping.antigravity.signals import Report
+from turnfsm.mapping.output import FINISH
+from turnfsm.mapping.results import as_json, failed
 
 
 @frozen
@@ -28,7 +30,6 @@ BUILTINS = {
     "run_command": Builtin("run_command", "Cwd", needs_approver=True),
 }
 MCP_RESOURCE_TOOLS = ("list_resources", "read_resource")  # they come with any MCP server
-FINISH = "finish"
 
 _NO_HOOKS = "it fires no hooks, so its calls could be neither announced nor approved"
 _SUBAGENTS = "a subagent's hook can carry another call's arguments, so approvals would be wrong"
@@ -66,16 +67,17 @@ def outcome_of_step(step: Step) -> Outcome:
     if name == "run_command":
         code = details.get("exit_code")
         output = details.get("combined_output", "").replace("\r\n", "\n")  # it ran on a terminal
-        result = {"exit_code": code, "output": output}
+        result = as_json({"exit_code": code, "output": output})
         if code == 0:
             return Outcome(ToolCallStatus.SUCCESS, result)
         why = "was stopped before it finished" if code is None else f"exited with code {code}"
         return failed(f"The command {why}.", result)
     if name in ("edit_file", "create_file"):
         diff = "".join(_hunk(block) for block in details.get("diff_block", ()))
-        return Outcome(ToolCallStatus.SUCCESS, {"path": details.get("file_path"), "diff": diff})
+        change = {"path": details.get("file_path"), "diff": diff}
+        return Outcome(ToolCallStatus.SUCCESS, as_json(change))
     if name == "view_file":
-        return Outcome(ToolCallStatus.SUCCESS, details)
+        return Outcome(ToolCallStatus.SUCCESS, as_json(details))
     return Outcome(ToolCallStatus.SUCCESS)
 
 
@@ -83,10 +85,10 @@ def outcome_of_hook(result: ToolResult, *, builtin: bool) -> Outcome:
     if result.error:
         return failed(result.error)
     if builtin and result.name in ("list_directory", "search_directory", "find_file"):
-        return Outcome(ToolCallStatus.SUCCESS, json.loads(result.result))
+        return Outcome(ToolCallStatus.SUCCESS, as_json(json.loads(result.result)))
     # For the other built-ins, and an MCP tool that returns nothing, it is only a caption.
     caption = builtin or str(result.result).startswith(f'Calling MCP tool "{result.name}" on')
-    return Outcome(ToolCallStatus.SUCCESS, None if caption else result.result)
+    return Outcome(ToolCallStatus.SUCCESS, as_json(None if caption else result.result))
 
 
 def _hunk(block: dict[str, Any]) -> str:
@@ -102,15 +104,19 @@ def _hunk(block: dict[str, Any]) -> str:
     return "".join(f"{line}\n" for line in [header, *lines[first:end]])
 
 
-def is_resource_tool(name: str, server: str | None) -> bool:
-    return server is None and name in MCP_RESOURCE_TOOLS
+def is_hookless(call: ToolCall) -> bool:
+    """MCP's resource tools fire no outcome hook, and need show no step unless they fail."""
+    return call.server is None and call.name in MCP_RESOURCE_TOOLS
 
 
-def foreground_time(call: ToolCall) -> float | None:
-    """The seconds after which a running call may be taken to hold up no other."""
-    if is_resource_tool(call.name, call.server):  # we may never hear that it is done
-        return 0
-    wait = call.args.get("WaitMsBeforeAsync")
-    if call.name != "run_command" or call.server or not isinstance(wait, int | float):
-        return None
-    return max(wait / 1000, 0.5)
+def is_detached(report: Report) -> bool:
+    return report.text.startswith("Tool is running as a background task")
+
+
+def is_failure(report: Report) -> bool:
+    return report.text.startswith("Encountered error in")
+
+
+def event_name(model_name: str) -> str:
+    names = (name for name, builtin in BUILTINS.items() if builtin.model_name == model_name)
+    return next(names, model_name)

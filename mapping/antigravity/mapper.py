@@ -1,267 +1,146 @@
-"""The step-mapper: one turn's steps and hooks in, triggers out."""
+"""The step-mapper: one conversation's steps and hooks in, triggers out.
 
-import re
-from collections.abc import Collection
+The relay plays a reply's words to the harness, and then its calls, one at a time. So a step of
+text is the next of the words, and a new step of a tool is the current call's. Hooks carry the
+call's id. Steps come in order, each many times, and may lag behind the hooks and the relay.
+"""
 
-from attrs import frozen
-from google.antigravity import types
-from google.antigravity.types import (
-    Step,
-    StepSource,
-    StepStatus,
-    StepTarget,
-    StepType,
-    UsageMetadata,
-)
+from collections import deque
 
-from turnfsm.fsm.events import ErrorCode
-from turnfsm.fsm.tool_call import ToolCall
-from turnfsm.fsm.turn import Failure, Turn
-from turnfsm.mapping.antigravity import builtins, errors
-from turnfsm.mapping.antigravity.pairing import Decline, HarnessCalls, HostCalls, Run
-from turnfsm.mapping.antigravity.sdk import HOST_TOOL
-from turnfsm.mapping.antigravity.signals import (
-    CompactionHook,
-    Dispatch,
-    Idle,
-    ModelError,
-    OutcomeHook,
-    PreHook,
-    Signal,
-)
-from turnfsm.mapping.usage import Tokens, add_call
+from attrs import define, evolve
+from google.antigravity.types import Step, StepSource, StepStatus, StepTarget
 
-OUTPUT_RETRIES = 4  # of a reply that was truncated, blocked or malformed
-_GIVING_UP = re.compile(r'^Agent execution terminated|\("agent executor error')
-_NO_SUMMARY = "The model gave no summary of the history to compact. The history is kept."
+from turnfsm.fsm.events import ToolCallStatus
+from turnfsm.fsm.messages import OUTCOME_UNKNOWN
+from turnfsm.fsm.tool_call import CallTrigger, Outcome, ToolCall
+from turnfsm.fsm.turn import Turn
+from turnfsm.mapping.antigravity import builtins
+from turnfsm.mapping.antigravity.signals import OutcomeHook, PreHook, Report
+from turnfsm.mapping.providers.reader import Piece
+
 _TERMINAL = (StepStatus.DONE, StepStatus.ERROR, StepStatus.CANCELED)
 
 
-# What the back end must do next.
+@define
+class PlayedCall:
+    """What has come of a call that was played to the harness."""
 
+    id: str
+    pre_hook: PreHook | None = None
+    call: ToolCall | None = None  # once it is announced
+    step_index: int | None = None
+    hook: Outcome | None = None
+    report: Report | None = None
 
-@frozen
-class Allow:
-    request_id: str
+    def awaits(self, step: Step) -> bool:
+        if not (self.call and self.call.has_started and self.step_index is None):
+            return False
+        # An earlier resource tool's step can be late. It names no tool, and tells nothing.
+        return bool(step.tool_calls) or step.status is StepStatus.ERROR
 
-
-@frozen
-class Acknowledge:
-    request_id: str
-
-
-@frozen
-class Admit:
-    """Wait for what came before this call, pass it to `announce`, and answer its hook."""
-
-    hook: PreHook
-    repeats_id: bool
-
-
-@frozen
-class Rest:
-    """The harness has come to rest."""
-
-    failure: Failure | None
-
-
-Duty = Allow | Acknowledge | Admit | Run | Decline | Rest
+    @property
+    def holds_up_others(self) -> bool:
+        if not (self.call and self.report):
+            return True
+        # A call in the background must have its step, or the next call's would be taken for it.
+        detached = builtins.is_detached(self.report) and self.step_index is not None
+        return not (self.call.is_complete or detached)
 
 
 class StepMapper:
-    def __init__(
-        self, turn: Turn, model: str, harness_tools: Collection[str], spent: UsageMetadata
-    ) -> None:
-        self.spent = spent  # over the conversation's whole life
-        self.echoes_due = 1  # the prompt's, and one for each steering message
-        self.last_of_reply: ToolCall | None = None
-        self.has_blank_summary = False
-        self._turn = turn
-        self._model = model
-        self._harness_tools = harness_tools
-        self._first_step: int | None = None  # the prompt's echo; earlier steps are not this turn's
+    def __init__(self) -> None:
+        self.current: PlayedCall | None = None
+        self._turn: Turn | None = None
+        self._words: deque[Piece] = deque()
+        self._calls: dict[str, PlayedCall] = {}
         self._newest_step = -1
-        self._text_steps: set[int] = set()
-        self._host_calls = HostCalls()
-        self._harness_calls = HarnessCalls()
-        self._last_position = -2
-        self._ids_of_reply: set[str | None] = set()
-        self._compactions = 0  # begun, and awaiting their summaries
-        self._summaries: list[str] = []
-        self._http_code = 0
-        self._bad_outputs = 0
 
-    def feed(self, signal: Signal) -> Duty | None:
-        if self._summaries and _shows_progress(signal):
-            self._end_compactions()
-        duty = self._map(signal)
-        if self._summaries and self._turn.usage:  # a summary can overtake its call's usage
-            self._end_compactions()
-        return duty
+    @property
+    def has_open_calls(self) -> bool:
+        return any(played.call and not played.call.is_complete for played in self._calls.values())
 
-    def announce(self, admit: Admit) -> ToolCall | None:
-        request = admit.hook.call
-        call = self._turn.call(request.name, request.args, request.server_name)
-        if call and not admit.repeats_id:  # the harness drops such a call, and shows no step
-            self.last_of_reply = call
-            self._harness_calls.on_announced(admit.hook.position, call)
-        return call
+    def expect_words(self, words: deque[Piece], turn: Turn) -> None:
+        """Each is taken from `words` as its step comes."""
+        self._words, self._turn = words, turn
 
-    def has_result_in_flight(self) -> bool:
-        """Whether the harness has yet to show that it took in a host tool's result."""
-        return self._host_calls.has_result_in_flight()
+    def expect_call(self, call_id: str) -> PlayedCall:
+        self._calls = {i: p for i, p in self._calls.items() if p.call and not p.call.is_complete}
+        self.current = self._calls[call_id] = PlayedCall(call_id)
+        return self.current
 
-    def _map(self, signal: Signal) -> Duty | None:
+    def feed(self, signal: Step | PreHook | OutcomeHook | Report) -> None:
         match signal:
             case Step():
-                return self._on_step(signal)
-            case UsageMetadata():
-                self._on_usage(signal)
-            case ModelError():
-                self._on_model_error(signal)
-            case PreHook():
-                return self._on_pre_hook(signal)
-            case Dispatch():
-                return self._host_calls.on_dispatch(signal.call.id or "")
-            case OutcomeHook():
-                self._harness_calls.on_outcome_hook(signal)
-                return Acknowledge(signal.request_id)
-            case CompactionHook():
-                self._on_summary(signal.summary)
-                return Acknowledge(signal.request_id)
-            case Idle() if signal.error:
-                return Rest(errors.classify(signal.error, self._http_code))
-            case Idle() if not self.echoes_due:
-                return Rest(None)
-        return None
+                self._on_step(signal)
+            case PreHook() if played := self._calls.get(signal.call.id or ""):
+                played.pre_hook = signal
+            case OutcomeHook() if (
+                played := self._calls.get(signal.result.id or "")
+            ) and played.call:
+                played.hook = builtins.outcome_of_hook(
+                    signal.result, builtin=not played.call.server
+                )
+                self._conclude(played)
+            case Report() if played := self._calls.get(signal.call_id):
+                played.report = signal
+                self._conclude(played)
 
-    def _on_step(self, step: Step) -> Run | Decline | None:
-        index = step.step_index
-        if index in self._text_steps:
-            self._stream(step)
-            return None
-        is_new = self._is_new(step)
-        if builtins.is_refusal(step):
-            return None  # ours, so its call is complete. It may even bear another call's index
-        run = self._on_new_step(step) if is_new else None
-        if self._first_step is None or index < self._first_step:
-            request = _host_request(step)
-            return self._host_calls.on_leftover_step(request.id or "") if request else None
-        if step.status in _TERMINAL:
-            self._harness_calls.on_last_step(step)
-            self._host_calls.on_last_step(step)
-        if step.type is StepType.FINISH:
-            self._turn.structured_output = step.structured_output
-        return run
+    def abandon(self) -> None:
+        """The harness is gone. What it had told us of each call stands; the rest nobody knows."""
+        for played in self._calls.values():
+            if (call := played.call) and call.has_started:
+                if played.hook:
+                    call.fire(CallTrigger.HOOK, played.hook)
+                if call.outcome:
+                    call.fire(CallTrigger.SWEEP, ToolCallStatus.UNKNOWN, "")
+                call.fire(
+                    CallTrigger.RESOLVE, Outcome(ToolCallStatus.UNKNOWN, error=OUTCOME_UNKNOWN)
+                )
 
-    def _is_new(self, step: Step) -> bool:
-        if self._first_step is None and step.source is StepSource.USER:
-            self._first_step = step.step_index
-        if self._first_step is None or step.step_index <= self._newest_step:
-            return False
-        self._newest_step = step.step_index
-        return True
-
-    def _on_new_step(self, step: Step) -> Run | Decline | None:
-        if step.source is StepSource.USER:
-            self.echoes_due -= 1
-            self._turn.heard()
-        elif step.type is StepType.COMPACTION:
-            self._turn.fire("compacting")
-            self._compactions += 1
-        elif step.source is not StepSource.MODEL or step.type is StepType.FINISH:
-            pass
-        elif request := _host_request(step):
-            return self._on_host_call(step.step_index, request)
-        elif step.target is StepTarget.ENVIRONMENT or step.status is StepStatus.ERROR:
-            self._harness_calls.on_first_step(step)
-        else:
-            self._harness_calls.on_new_reply()
-            self._text_steps.add(step.step_index)
-            self._stream(step)
-        return None
-
-    def _stream(self, step: Step) -> None:
-        if step.status is StepStatus.ERROR:  # its delta is the error's text
+    def _on_step(self, step: Step) -> None:
+        if step.source is not StepSource.MODEL or builtins.is_refusal(step):
+            return  # our placeholder, a complaint that the report repeats, or a refusal of ours
+        is_new = step.step_index > self._newest_step
+        self._newest_step = max(step.step_index, self._newest_step)
+        if step.target is StepTarget.USER and step.status is not StepStatus.ERROR:
+            self._say(step.thinking_delta, is_reasoning=True)
+            self._say(step.content_delta, is_reasoning=False)
             return
-        if step.thinking_delta:
-            self._turn.fire("reasoning", step.thinking_delta)
-        if step.content_delta:
-            self._turn.say(step.content_delta)
+        if is_new and self.current and self.current.awaits(step):
+            self.current.step_index = step.step_index
+        for played in self._calls.values():
+            if played.call and played.step_index == step.step_index and step.status in _TERMINAL:
+                played.call.fire(CallTrigger.STEP, builtins.outcome_of_step(step))
+                self._conclude(played)
 
-    def _on_host_call(self, index: int, request: types.ToolCall) -> Run | Decline | None:
-        if not (call := self._turn.call(request.name, request.args)):
-            return None
-        run, self.last_of_reply = Run(call, request.id or "", self.last_of_reply), call
-        return self._host_calls.on_first_step(index, run)
+    def _say(self, delta: str, *, is_reasoning: bool) -> None:
+        """In the provider's own chunks, which the relay has joined."""
+        words, start = self._words, 0
+        while self._turn and start < len(delta):
+            index = next((i for i, p in enumerate(words) if p.is_reasoning == is_reasoning), None)
+            if index is None:
+                return
+            text = delta[start : start + len(words[index].text)]
+            start += len(text)
+            if rest := words[index].text[len(text) :]:
+                words[index] = Piece(rest, is_reasoning)
+            else:
+                del words[index]
+            self._turn.say(text, is_reasoning=is_reasoning)
 
-    def _on_pre_hook(self, hook: PreHook) -> Allow | Admit:
-        request = hook.call
-        # By what is switched on, since the hook renames some host tools to built-ins' names.
-        ours = request.server_name is None and request.name not in self._harness_tools
-        if request.name == builtins.FINISH and not (ours or request.server_name):
-            return Allow(hook.request_id)
-        # Positions within a reply are consecutive; the next reply itself takes up one.
-        if hook.position > self._last_position + 1:
-            self.last_of_reply = None
-            self._ids_of_reply.clear()
-            self._host_calls.on_new_reply()
-            self._bad_outputs = 0
-            self._harness_calls.on_new_reply()
-            self._turn.need_model_again()
-        repeats_id = request.id in self._ids_of_reply
-        self._ids_of_reply.add(request.id)
-        self._last_position = hook.position - repeats_id
-        if ours and not repeats_id:
-            return Allow(hook.request_id)
-        return Admit(hook, repeats_id)
-
-    def _on_summary(self, summary: str) -> None:
-        if summary:
-            self._summaries.append(summary)
-        else:  # the harness would go on, with nothing in place of the history
-            self.has_blank_summary = True
-            self._turn.fire("stop", Failure(ErrorCode.EMPTY_RESPONSE, _NO_SUMMARY))
-
-    def _end_compactions(self) -> None:
-        while self._compactions and self._summaries:
-            self._compactions -= 1
-            self._turn.fire("compacted", self._summaries.pop(0), self._model)
-
-    def _on_model_error(self, error: ModelError) -> None:
-        self._http_code = error.http_code
-        text = error.step.error
-        if not self._is_new(error.step) or _GIVING_UP.search(text):
+    def _conclude(self, played: PlayedCall) -> None:
+        """A hook waits for the report, so that a call completes with what the model is told."""
+        call, report = played.call, played.report
+        if not (call and report and call.has_started):
             return
-        empty = "cannot both be empty" in text
-        self._bad_outputs += "model output error" in text and not empty
-        if self._bad_outputs <= OUTPUT_RETRIES:  # else the harness gives up, and will say so
-            self._turn.retry(text, empty=empty)
-
-    def _on_usage(self, total: UsageMetadata) -> None:
-        rise = Tokens(*map(int.__sub__, _tokens(total), _tokens(self.spent)))
-        self.spent = total
-        self._turn.usage = add_call(self._turn.usage, rise, self._model)
-
-
-def _shows_progress(signal: Signal) -> bool:
-    """Whether the harness has gone on from a compaction, so that no usage is due for it."""
-    if isinstance(signal, Step):
-        return signal.source is StepSource.MODEL
-    return isinstance(signal, ModelError | Idle)
-
-
-def _host_request(step: Step) -> types.ToolCall | None:
-    is_host_call = step.tool_calls and step.tool_calls[0].server_name == HOST_TOOL
-    return step.tool_calls[0] if is_host_call else None
-
-
-def _tokens(usage: UsageMetadata) -> Tokens:
-    thoughts = usage.thoughts_token_count or 0
-    return Tokens(
-        input=usage.prompt_token_count or 0,
-        cached=usage.cached_content_token_count or 0,
-        output=(usage.candidates_token_count or 0) + thoughts,
-        reasoning=thoughts,
-        total=usage.total_token_count or 0,
-    )
+        if builtins.is_detached(report):
+            call.fire(CallTrigger.DETACH, report.text)
+            if played.hook:
+                call.fire(CallTrigger.HOOK, played.hook)
+        elif played.hook:
+            told = evolve(played.hook, report=report.text, attachments=report.attachments)
+            call.fire(CallTrigger.HOOK, told)
+        else:  # the harness waits for its hooks before it reports, so none is due
+            if builtins.is_hookless(call) and not builtins.is_failure(report):
+                call.fire(CallTrigger.STEP, Outcome(ToolCallStatus.SUCCESS))
+            call.fire(CallTrigger.SETTLE, report.text)

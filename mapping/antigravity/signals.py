@@ -1,23 +1,16 @@
-"""What the harness tells us, besides the SDK's `Step` and `UsageMetadata`."""
+"""What the harness tells us, besides the SDK's `Step`."""
 
 from attrs import frozen
-from google.antigravity.types import Step, ToolCall, ToolResult, UsageMetadata
+from google.antigravity.types import Step, ToolCall, ToolResult
 
-
-@frozen
-class ModelError:
-    """A SYSTEM step with status ERROR. The public `Step` has no place for the status code."""
-
-    step: Step
-    http_code: int
+from turnfsm.fsm.messages import Attachment
 
 
 @frozen
 class PreHook:
-    """The harness waits for leave to run a call. `position` is not a step's index."""
+    """The harness waits for leave to run a call."""
 
     request_id: str
-    position: int
     call: ToolCall
 
 
@@ -26,28 +19,23 @@ class OutcomeHook:
     """The post-tool hook or the tool-error hook."""
 
     request_id: str
-    position: int
     result: ToolResult
 
 
 @frozen
-class CompactionHook:
-    request_id: str
-    summary: str
+class Report:
+    """What the harness would tell the model of a call, in its next request to the relay."""
+
+    call_id: str
+    text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 @frozen
-class Dispatch:
-    """The harness waits for a host tool's result."""
+class Fatal:
+    """The conversation is of no more use."""
 
-    call: ToolCall
-
-
-@frozen
-class Idle:
-    error: str = ""
+    error: str
 
 
-Signal = (
-    Step | ModelError | PreHook | OutcomeHook | CompactionHook | Dispatch | UsageMetadata | Idle
-)
+Signal = Step | PreHook | OutcomeHook | Report | Fatal

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterator
 
+from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import RETRYABLE, ErrorCode
-from turnfsm.fsm.turn import Failure
 
 _PROVIDERS, _HTTPX = ("openai", "anthropic"), ("httpx", "httpx2")
 _BY_CLASS = [

@@ -49,6 +49,8 @@ class Frames:
             case fsm.TextChunk(text):
                 self._has_text = True
                 return [_frame("response.output_text.delta", delta=text)]
+            case fsm.TextWithdrawn(text):  # a client that passes over the field gets a paragraph
+                return [_frame("response.output_text.delta", delta="\n\n", withdrawn=text)]
             case fsm.ReasoningChunk(_, "reasoning_started"):
                 return [_frame("response.reasoning.started")]
             case fsm.ReasoningChunk(delta, kind):

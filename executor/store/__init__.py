@@ -1,0 +1,1 @@
+"""The session log in SQLite, and the reader of the format before it."""

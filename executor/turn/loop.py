@@ -1,0 +1,169 @@
+"""The agent loop: ask the model, run its calls, and ask again until nothing waits for an answer."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+from attrs import evolve
+
+from turnfsm.executor.turn import compaction
+from turnfsm.executor.turn.calls import Calls
+from turnfsm.executor.turn.model import Model
+from turnfsm.executor.turn.port import Backend, Conversation
+from turnfsm.executor.turn.tasks import TurnTasks
+from turnfsm.fsm.causes import Failure
+from turnfsm.fsm.entries import NULL, Edited, Entry
+from turnfsm.fsm.events import ErrorCode, ToolCallStatus
+from turnfsm.fsm.messages import Call
+from turnfsm.fsm.turn import EMPTY, TurnTrigger
+from turnfsm.mapping import output
+from turnfsm.mapping.history.context import context
+from turnfsm.mapping.history.fold import History
+from turnfsm.mapping.history.rejections import exclusions
+from turnfsm.mapping.providers.reader import Reply
+from turnfsm.mapping.providers.replies import to_entry
+from turnfsm.mapping.settings import AgentSpec
+
+EMPTY_ATTEMPTS = 3
+
+
+class AgentLoop:
+    def __init__(
+        self,
+        agent: AgentSpec,
+        history: History,
+        model: Model,
+        backend: Backend,
+        conversation: Conversation,
+        calls: Calls,
+        tasks: TurnTasks,
+        most_model_calls: int | None,
+    ) -> None:
+        self._agent = agent
+        self._history = history
+        self._model = model
+        self._backend = backend
+        self._conversation = conversation
+        self._calls = calls
+        self._tasks = tasks
+        self._turn = calls.turn
+        self._most_model_calls = most_model_calls
+        self._model_calls = 0
+        self._call_ids = (f"call_{self._turn.wiring.turn}_{n}" for n in itertools.count(1))
+        self._own_tools: set[str] = set()
+        self._threshold: float = agent.extras.compaction_threshold or compaction.DEFAULT_THRESHOLD
+        self._sent = 0  # how many messages the history had at the last request
+        self._summary_on_trial: int | None = None  # made for a request that has yet to fit
+
+    async def run(self) -> None:
+        while await self._step() or await self._has_news():
+            pass
+        self._turn.halted()  # at once, so that no steering message is taken in and left unanswered
+
+    def after_rejection(self, failure: Failure) -> list[Entry]:
+        """What must change, for the session's next request not to be refused too."""
+        api, index = self._model.protocol.api, self._summary_on_trial
+        changes: list[Entry] = [*exclusions(self._history, self._sent, api, str(failure))]
+        if index is not None and failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED:
+            changes.append(Edited(index, index + 1))  # the history was not what was too long
+        return changes
+
+    async def _step(self) -> bool:
+        """One reply, and its calls. Returns whether the model must hear their results now."""
+        turn, extras = self._turn, self._agent.extras
+        reply = await self._reply_that_fits()
+        ids = list(itertools.islice(self._call_ids, len(reply.calls)))
+        entry, faults = to_entry(reply, self._model.protocol, ids, self._history.messages)
+        turn.reply(entry)
+        if not entry.calls:
+            if extras.response_schema is not None and not self._backend.output_by_tool:
+                turn.output = output.from_text(reply.text)
+            return False
+        calls = [call for call in entry.calls if not self._took_output(call, faults.get(call.id))]
+        turn.continue_turn = bool(extras.stepwise_internal_turns and self._backend.can_step)
+        goes_on = turn.output is NULL and not turn.continue_turn
+        if goes_on:
+            self._need_model_again()
+        await self._run_calls(calls, faults)
+        return goes_on
+
+    async def _reply_that_fits(self) -> Reply:
+        compact = partial(compaction.compact, self._history, self._model, self._turn)
+        if self._history.context_tokens >= self._threshold:
+            try:
+                await compact()
+            except Failure:  # the history may still fit, so go on, and try again next turn
+                self._threshold = float("inf")
+        try:
+            return await self._reply()
+        except Failure as failure:
+            overflows = failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED
+            if not (overflows and self._agent.extras.compact_on_overflow):
+                raise
+            if (index := await compact()) is None:
+                raise
+        self._summary_on_trial = index
+        reply = await self._reply()
+        self._summary_on_trial = None
+        return reply
+
+    async def _reply(self) -> Reply:
+        for attempt in itertools.count(1):
+            reply = await self._model.retrying(self._ask, self._need_model_again)
+            if reply.text or reply.calls or attempt == EMPTY_ATTEMPTS:
+                break
+            self._need_model_again()
+            self._turn.fire(TurnTrigger.RETRY, str(EMPTY))
+        return reply
+
+    async def _ask(self) -> Reply:
+        agent = (
+            output.with_finish_tool(self._agent) if self._backend.output_by_tool else self._agent
+        )
+        hosts = {tool.name for tool in agent.tools}
+        own = [tool for tool in await self._conversation.own_tools() if tool.name not in hosts]
+        self._own_tools = {tool.name for tool in own}
+        self._turn.fire(TurnTrigger.ASK)
+        self._sent = len(self._history.messages)
+        return await self._model.call(
+            evolve(agent, tools=(*agent.tools, *own)),
+            context(self._history.messages, self._model.protocol.api),
+            partial(self._conversation.hear, turn=self._turn),
+        )
+
+    def _took_output(self, call: Call, fault: str | None) -> bool:
+        schema = self._agent.extras.response_schema
+        if schema is None or call.name != output.FINISH or not self._backend.output_by_tool:
+            return False
+        self._turn.output, answered = output.from_call(call, schema, fault)
+        self._turn.fire(TurnTrigger.OUTPUT, answered)
+        if answered.status is not ToolCallStatus.SUCCESS:
+            self._turn.fire(TurnTrigger.RETRY, answered.report)
+        return True
+
+    async def _run_calls(self, calls: Sequence[Call], faults: dict[str, str]) -> None:
+        runs = []
+        for call in calls:
+            if call.name in self._own_tools and call.id not in faults:
+                runs.append(partial(self._conversation.run, call, self._calls))
+            elif announced := self._turn.call(call.id, call.name, call.arguments):
+                runs.append(partial(self._calls.run, announced, faults.get(call.id)))
+        if self._backend.calls_in_order or len(runs) == 1:
+            for run in runs:
+                await run()
+        else:
+            await asyncio.gather(*(run() for run in runs))
+
+    async def _has_news(self) -> bool:
+        """Whether a message waits for the model. A call in the background holds the turn open."""
+        calls, history = self._turn.calls.values(), self._history
+        await self._tasks.until(lambda: history.has_news or all(c.is_complete for c in calls))
+        return history.has_news
+
+    def _need_model_again(self) -> None:
+        """A model call has asked for tools, or failed, so it will not be the last."""
+        self._model_calls += 1
+        if self._model_calls == self._most_model_calls:
+            message = f"The turn used its {self._model_calls} model calls (Limits.model_calls)."
+            raise Failure(ErrorCode.LIMIT_EXCEEDED, message)

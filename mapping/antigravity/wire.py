@@ -1,0 +1,61 @@
+"""What passes between the harness and the relay: Gemini's protocol, whatever the provider."""
+
+import json
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from turnfsm.fsm.messages import Attachment, Call
+from turnfsm.mapping.antigravity.signals import Report
+from turnfsm.mapping.providers.reader import Piece
+from turnfsm.mapping.settings import ToolSpec
+
+_TIMES = re.compile(r"\A(?:(?:Created|Completed) At: \S+\n)+\s*")
+
+
+class _Request(msgspec.Struct):
+    contents: list[msgspec.Raw] = []
+    tools: list[dict[str, Any]] = []
+
+
+def tools_in(request: bytes) -> list[ToolSpec]:
+    tools = msgspec.json.decode(request, type=_Request).tools
+    return [
+        ToolSpec(f["name"], f.get("description", ""), json.dumps(f["parametersJsonSchema"]))
+        for tool in tools
+        for f in tool["functionDeclarations"]
+    ]
+
+
+def report_in(request: bytes, call_id: str) -> Report | None:
+    for content in reversed(msgspec.json.decode(request, type=_Request).contents):
+        for part in msgspec.json.decode(content)["parts"]:
+            if (answer := part.get("functionResponse", {})).get("id") == call_id:
+                files = [p["inlineData"] for p in answer.get("parts", ()) if "inlineData" in p]
+                text = "\n".join(map(str, answer["response"].values()))
+                shown = tuple(Attachment(file["mimeType"], file["data"]) for file in files)
+                return Report(call_id, _TIMES.sub("", text), shown)
+    return None
+
+
+def words(pieces: Iterable[Piece]) -> bytes:
+    """Joined, since each frame costs a step that repeats all the text so far."""
+    runs = groupby(pieces, lambda piece: piece.is_reasoning)
+    parts = ({"text": "".join(p.text for p in run), "thought": thought} for thought, run in runs)
+    return b"".join(_frame([part]) for part in parts)
+
+
+def call(made: Call) -> bytes:
+    arguments = msgspec.Raw(made.arguments.encode())
+    return _frame([{"functionCall": {"id": made.id, "name": made.name, "args": arguments}}])
+
+
+def _frame(parts: list[Any], **more: str) -> bytes:
+    candidate = {"content": {"role": "model", "parts": parts}, **more}
+    return b"data: %b\n\n" % msgspec.json.encode({"candidates": [candidate]})
+
+
+END = _frame([], finishReason="STOP")

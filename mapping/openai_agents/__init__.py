@@ -1,1 +1,0 @@
-"""Translation to and from the OpenAI Agents SDK."""

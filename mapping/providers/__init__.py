@@ -1,0 +1,1 @@
+"""One module for each provider protocol: its requests, its streams, and how its replies end."""

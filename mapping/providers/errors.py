@@ -1,0 +1,165 @@
+"""Providers' errors and unfinished replies, to our codes."""
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import Any
+
+from turnfsm.fsm.causes import Failure
+from turnfsm.fsm.events import ErrorCode
+from turnfsm.mapping.text import well_formed
+
+_words = partial(re.compile, flags=re.IGNORECASE)
+_OVERFLOW = _words(
+    r"input token count.{0,80}exceeds|input token count is \d+ but|context_length_exceeded"
+    r"|exceed_context_size|max_tokens_exceeded|string_above_max_length|maximum context length"
+    r"|exceeds? the (available |model's )?context|exceeds? context limit|(prompt|input) is too long"
+    r"|reduce the length of the messages|context length of only|context (the )?overflows"
+    r"|(greater|larger|longer) than the (context|maximum model) length|maximum prompt length"
+)
+_FILTERED = _words(
+    r"content_filter|content management policy|bio_policy|cyber_policy|policy_violation"
+    r"|invalid_prompt|moderation"
+)
+_NO_QUOTA = _words(r"insufficient_quota|credit balance|insufficient (credits|balance)|hard_limit")
+_BAD_KEY = _words(r"API[ _]key[ _](not valid|invalid|expired)|(incorrect|invalid)[ _]API[ _]key")
+# llama.cpp and Ollama refuse an attachment with a 500, which no retry would cure.
+_UNREADABLE = _words(r"input is not supported|missing data required for image input")
+# A 400 that names one of these is about the account, the model, a setting or a tool's schema.
+_NOT_THE_CONTENT = _words(
+    r"FAILED_PRECONDITION|billing|location is not supported|unsupported_country|region"
+    r"|does not support (tools|thinking)|tool.?choice|tool_?config|tools(\[|\.\d)|--jinja"
+    r"|function_?declarations|schema|generation_?config|thinking.?(level|budget|config)"
+    r"|(unsupported|unknown|unrecognized)[ _](parameter|request argument)|unsupported_value"
+    r"|extra.(inputs|forbidden)|Unknown name|model_not_found|(invalid|not a valid|unknown) model"
+    r"|max_?(completion_|output_?)?tokens|temperature|top_?p\b|reasoning.effort|response_format"
+)
+_CONTENT_PARAMETERS = ("messages", "input", "prompt", "url")
+_BY_STATUS = {
+    401: ErrorCode.AUTHENTICATION_ERROR,
+    402: ErrorCode.LIMIT_EXCEEDED,
+    403: ErrorCode.AUTHENTICATION_ERROR,
+    408: ErrorCode.TIMEOUT,
+    429: ErrorCode.RATE_LIMIT_EXCEEDED,
+    504: ErrorCode.TIMEOUT,
+}
+_REJECTIONS = (400, 413, 415, 422)
+_LONGEST_MESSAGE = 10_000  # a gateway may send a whole page
+
+
+class StaleConnection(Failure):
+    """The server had closed a kept-alive connection. Asking again at once is no retry."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.CONNECTION_ERROR, message)
+
+
+def from_response(status: int, headers: Mapping[str, str], body: str) -> Failure:
+    try:
+        error = _error_in(json.loads(body))
+    except (ValueError, RecursionError):
+        error = {"message": body}
+    return _classify(status, f"HTTP {status}: {_text_of(error)}", error, _delay_in(headers))
+
+
+def in_stream(sent: object) -> Failure:
+    """For an error that came after a status of 200."""
+    error = _error_in(sent)
+    message, kinds = _text_of(error), f"{error.get('code')} {error.get('type')}"
+    status = None
+    if re.match(r"[45]\d\d\b", kinds):
+        status = int(kinds[:3])
+    elif "rate_limit" in message:
+        status = 429
+    elif re.search("invalid_request|image", kinds):
+        status = 400
+    return _classify(status, message, error, None)
+
+
+def no_stream(text: str) -> Failure:
+    """Some servers answer a wrong path with 200 and a page, and some send an error bare."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        sent = json.loads(text)
+        if isinstance(error := (sent[0] if isinstance(sent, list) else sent)["error"], dict):
+            return in_stream(error)
+    message = f"The server's answer is no event stream. Check base_url. It said: {text:.300}"
+    return Failure(ErrorCode.INVALID_REQUEST, message)
+
+
+def blocked(why: str) -> Failure:
+    return Failure(ErrorCode.CONTENT_BLOCKED, well_formed(why)[:_LONGEST_MESSAGE], rejected=True)
+
+
+def truncated() -> Failure:
+    return Failure(ErrorCode.LIMIT_EXCEEDED, "The reply reached its token limit (max_tokens).")
+
+
+def unfinished(reason: object) -> Failure:
+    """For a reply that ended for a reason which says nothing of its content, or for none."""
+    if reason:
+        message = f"The provider left the reply unfinished: {reason!s:.300}."
+        return Failure(ErrorCode.SERVER_ERROR, well_formed(message))
+    return Failure(ErrorCode.CONNECTION_ERROR, "The model's stream ended before its reply did.")
+
+
+def _classify(status: int | None, text: str, error: dict[str, Any], delay: float | None) -> Failure:
+    message = well_formed(text[:_LONGEST_MESSAGE])
+    details = str(error.get("details", ""))  # Google's; their shapes vary, and their words do not
+    if _NO_QUOTA.search(message) or re.search(r"quotaId': '[^']*PerDay", details):
+        return Failure(ErrorCode.LIMIT_EXCEEDED, message)
+    if stated := re.search(r"retryDelay': '(\d+(?:\.\d+)?)s", details):
+        delay = float(stated[1])
+    if status in _BY_STATUS and not (status == 403 and _FILTERED.search(message)):
+        return Failure(_BY_STATUS[status], message, retry_after=delay)
+    if _BAD_KEY.search(message):
+        return Failure(ErrorCode.AUTHENTICATION_ERROR, message)
+    if _OVERFLOW.search(message):
+        return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
+    if _UNREADABLE.search(message):
+        return Failure(ErrorCode.INVALID_REQUEST, message, rejected=True)
+    if _FILTERED.search(message) and (status or 0) < 500:
+        return blocked(message)
+    if status and status < 500:
+        rejected = status in _REJECTIONS and _is_about_content(message, error.get("param"))
+        return Failure(ErrorCode.INVALID_REQUEST, message, rejected=rejected)
+    return Failure(ErrorCode.SERVER_ERROR, message, retry_after=delay)
+
+
+def _is_about_content(message: str, parameter: object) -> bool:
+    if parameter:
+        return str(parameter).startswith(_CONTENT_PARAMETERS)
+    return not _NOT_THE_CONTENT.search(message)
+
+
+def _error_in(sent: object) -> dict[str, Any]:
+    """Of `{"error": {...}}`, `{"error": "text"}`, a list of either, or the bare error."""
+    if isinstance(sent, list) and sent:
+        sent = sent[0]
+    if isinstance(sent, dict) and isinstance(sent.get("error"), str):
+        return {**sent, "message": f"{sent['error']} {sent.get('message') or ''}".strip()}
+    if isinstance(sent, dict):
+        sent = sent.get("error") or sent
+    return sent if isinstance(sent, dict) else {"message": sent}
+
+
+def _text_of(error: dict[str, Any]) -> str:
+    metadata = error.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None  # OpenRouter's upstream error
+    kinds = " ".join(
+        str(error[key]) for key in ("code", "type", "status", "param") if error.get(key)
+    )
+    said = error.get("message") or error.get("detail") or error
+    return " ".join(str(piece) for piece in (said, raw, kinds and f"({kinds})") if piece)
+
+
+def _delay_in(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    with contextlib.suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    return None

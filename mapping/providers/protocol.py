@@ -1,0 +1,123 @@
+"""What building a request has in common on every protocol."""
+
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec.structs import replace
+
+from turnfsm.fsm.causes import Failure
+from turnfsm.fsm.events import ErrorCode
+from turnfsm.fsm.messages import Attachment, Call, Message
+from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.providers.reader import Reader
+from turnfsm.mapping.settings import AgentSpec, ToolSpec
+
+Item = dict[str, Any]
+
+LEFT_OUT = "[left out: the model provider refused it]"
+_SUMMARY_INTRO = "The conversation began earlier. This is a summary of it so far:"
+
+
+class Protocol(ABC):
+    """One API, as one model speaks it."""
+
+    api: ClassVar[str]
+    # What we add to a request unasked, and can do without.
+    dispensable: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self._refused: set[str] = set()
+
+    def request(self, agent: AgentSpec, messages: Sequence[Message]) -> bytes:
+        return msgspec.json.encode(self._body(agent, messages))
+
+    def check(self, messages: Sequence[Message]) -> None:
+        """Raises for what the host asks now. Earlier turns may come from an API that took more."""
+        for message in takewhile(lambda m: m.role != "assistant", reversed(messages)):
+            for attachment in message.attachments:
+                if not message.left_out and (refusal := self.refusal(attachment)):
+                    raise invalid(refusal)
+
+    def adapt(self, failure: Failure) -> bool:
+        """Whether the server has refused a field of our own, which will not be sent again."""
+        named = {name for name in self.dispensable if re.search(rf"\b{name}\b", str(failure))}
+        if failure.code != ErrorCode.INVALID_REQUEST or named <= self._refused:
+            return False
+        self._refused |= named
+        return True
+
+    @abstractmethod
+    def reader(self, agent: AgentSpec) -> Reader: ...
+
+    @abstractmethod
+    def refusal(self, attachment: Attachment) -> str | None:
+        """Why this cannot be sent, if it cannot."""
+
+    @abstractmethod
+    def _body(self, agent: AgentSpec, messages: Sequence[Message]) -> Item: ...
+
+    @abstractmethod
+    def _items(self, message: Message) -> Iterable[Item]:
+        """A message, and then its calls' results."""
+
+    def _history(self, messages: Iterable[Message], *first: Item) -> msgspec.Raw:
+        key, encoded = (self.api, self.model), [msgspec.json.encode(item) for item in first]
+        for message in messages:
+            if key not in message.encodings:
+                items = list(self._items(self._sendable(message)))
+                message.encodings[key] = msgspec.json.encode(items)[1:-1]
+            encoded.append(message.encodings[key])
+        return msgspec.Raw(b"[%b]" % b",".join(filter(None, encoded)))
+
+    def _is_own(self, message: Message) -> bool:
+        """Whether the reply's ids and opaque parts are good here."""
+        return message.origin is not None and message.origin.api == self.api
+
+    def _opaque(self, message: Message) -> Any:
+        opaque = message.origin and self._is_own(message) and message.origin.opaque
+        return json.loads(opaque) if opaque else None
+
+    def _call_id(self, message: Message, call: Call) -> str:
+        if call.provider_id and self._is_own(message):
+            return call.provider_id
+        return hashlib.sha256(call.id.encode()).hexdigest()[:9]  # the one form that Mistral takes
+
+    def _sendable(self, message: Message) -> Message:
+        """With a note in the place of whatever cannot go."""
+
+        def checked(part: str | Attachment) -> str | Attachment:
+            if isinstance(part, str):
+                return part
+            if message.attachments_left_out:
+                return LEFT_OUT
+            if (message.role == "assistant" and part in message.parts) or self.refusal(part):
+                return f"[left out, as this API cannot take it: {part.name or part.mime_type}]"
+            return part
+
+        def told(call: Call) -> Call:
+            if call.left_out:
+                return replace(call, report=f"{call.status}: {LEFT_OUT}", attachments=())
+            result = Message("user", (call.report, *map(checked, call.attachments)))
+            return replace(call, report=result.text, attachments=tuple(result.attachments))
+
+        parts = tuple(map(checked, message.parts))
+        if message.role == "summary":
+            parts = (f"{_SUMMARY_INTRO}\n{message.text}",)
+        return replace(message, parts=parts, calls=tuple(map(told, message.calls)))
+
+
+def present(**fields: Any) -> Item:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def function_of(tool: ToolSpec) -> Item:
+    """A tool as OpenAI's APIs declare it. They need both of these keys."""
+    parameters = {"type": "object", "properties": {}, **json.loads(tool.schema)}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}
