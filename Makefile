@@ -71,5 +71,6 @@ $(PEERS)/installed-$(FILES): pyproject.toml benchmarks/requirements.txt
 
 bench: install $(PEERS)/installed-$(FILES)
 	$(PEERS)/bin/python benchmarks/peers.py --chart docs/performance.svg
+	$(PEERS)/bin/python benchmarks/long_session.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/interfaces.py

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import ctypes
+import json
 import os
 import statistics
 import subprocess
@@ -10,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import click
 import psutil
 
 HERE = Path(__file__).parent
@@ -41,6 +44,16 @@ def scripted_world():
             model.kill()
 
 
+def in_fresh_process(script, *arguments):
+    """Runs a script in a world of its own, and returns the JSON that it prints last."""
+    with scripted_world() as env:
+        command = [sys.executable, HERE / script, *map(str, arguments)]
+        done = subprocess.run(command, env=env, cwd=env["HOME"], capture_output=True, timeout=300)
+    if done.returncode:
+        raise click.ClickException(f"{script} {arguments} failed:\n{done.stderr.decode()[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 async def lookup(size: int) -> str:
     """Looks something up."""
     return "fetched".ljust(int(size), ".")
@@ -64,6 +77,18 @@ def mebibytes():
     """The proportional set size of this process and its descendants."""
     me = psutil.Process()
     return sum(p.memory_full_info().pss for p in (me, *me.children(recursive=True))) / 2**20
+
+
+def harness_clock():
+    """A clock of the CPU seconds of the harnesses now running. It raises once one has exited."""
+    clocks = []
+    for child in psutil.Process().children():
+        if child.name() == "localharness":
+            clock = ctypes.c_int()  # psutil's times move in steps of 10 ms
+            assert ctypes.CDLL(None).clock_getcpuclockid(child.pid, ctypes.byref(clock)) == 0
+            clocks.append(clock.value)
+    assert clocks, "no harness is running"
+    return lambda: sum(map(time.clock_gettime, clocks))
 
 
 @contextlib.contextmanager
@@ -91,3 +116,21 @@ def spread(samples):
     return (
         f"{figure(statistics.median(samples))} ({figure(min(samples))} to {figure(max(samples))})"
     )
+
+
+def print_table(heading, rows):
+    for cells in (heading, ["---"] * len(heading), *rows):
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
+
+def print_comparison(rounds, measures, peers):
+    """A round has each contender's figures, and a measure has a title and a target."""
+    names, rows = list(rounds[0]), []
+    for key, (title, target) in measures.items():
+        samples = {name: [figures[name][key] for figures in rounds] for name in names}
+        theirs = [statistics.median(samples[name]) for name in peers if name in names]
+        ours = samples.get("turnfsm")
+        ratio = figure(min(theirs) / statistics.median(ours)) if theirs and ours else ""
+        rows.append([title, *map(spread, samples.values()), ratio, str(target or "")])
+    print_table(["Measure", *names, "Better peer ÷ ours", "Target"], rows)

@@ -16,11 +16,18 @@ async def run_spec(name, args):
     return {"result": await lookup(**args)}
 
 
+async def say(contender, key, prompt="hi"):
+    text = "".join([chunk async for chunk in contender.stream(key, prompt)])
+    assert text, "a turn gave no answer"
+    return text
+
+
 class Turnfsm:
-    def __init__(self, tools):
+    def __init__(self, tools, **options):
         from turnfsm.executor.antigravity import AntigravityExecutor
 
-        self.executor, self.tools = AntigravityExecutor(tool_executor=run_spec), [SPEC] * tools
+        self.executor = AntigravityExecutor(tool_executor=run_spec, **options)
+        self.tools = [SPEC] * tools
         self.close, self.interrupt = self.executor.close, self.executor.interrupt_session
 
     async def stream(self, key, prompt):
@@ -109,3 +116,4 @@ CONTENDERS = {
     "bare SDK": BareSdk,
     "bare SDK, set as ours": LeanSdk,
 }
+PEERS = ("Omnigent", "ag-ui-antigravity")

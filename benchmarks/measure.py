@@ -7,13 +7,7 @@ import sys
 import time
 
 from common import mebibytes, median_time, stalls, timed
-from contenders import CONTENDERS
-
-
-async def say(contender, key, prompt="hi"):
-    text = "".join([chunk async for chunk in contender.stream(key, prompt)])
-    assert text, "a turn gave no answer"
-    return text
+from contenders import CONTENDERS, say
 
 
 async def interrupt_and_go_on(contender, key):

@@ -19,7 +19,14 @@ def reply(request):
     if order == "chunks":  # paced, or the harness would merge them
         return [piece for _ in range(count) for piece in (CHUNK, Pause(0.001))]
     if order == "calls" and results < count:
-        return Call("lookup", {"size": 10})
+        size = re.findall(r"<size (\d+)>", f"<size 10> {text}")[-1]
+        return Call("lookup", {"size": int(size)})
+    if order == "views" and results < count:
+        return Call("view_file", {"AbsolutePath": re.findall(r"<file (.+?)>", text)[-1]})
+    if order == "recall" and not results:
+        return Call("lookup", {"size": count})
+    if order == "recall":
+        return f"{text.count('do:recall')} prompts, {text.count('fetched')} results"
     if order == "result" and not results:
         return Call("lookup", {"size": count})
     return f"{request.headers['content-length']} bytes"

@@ -1,15 +1,11 @@
 """turnfsm beside its peers. Prints a Markdown table, and draws the chart."""
 
-import json
 import statistics
-import subprocess
-import sys
 
 import click
-from common import HERE, figure, scripted_world, spread
-from contenders import CONTENDERS
+from common import figure, in_fresh_process, print_comparison
+from contenders import CONTENDERS, PEERS
 
-PEERS = ("Omnigent", "ag-ui-antigravity")
 # Each with its target, as a ratio to the better peer.
 MEASURES = {
     "first": ("A new session's first turn, ms", 2),
@@ -25,23 +21,14 @@ MEASURES = {
 }
 
 
-def one_round(name):
-    with scripted_world() as env:
-        command = [sys.executable, HERE / "measure.py", name]
-        done = subprocess.run(command, env=env, cwd=env["HOME"], capture_output=True, timeout=120)
-    if done.returncode:
-        raise click.ClickException(f"{name} failed:\n{done.stderr.decode()[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def draw(medians, path):
+def draw(results, path):
     import matplotlib.pyplot as plt
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "turnfsm", "font.size": 9})
     names = ["turnfsm", *PEERS]
     chart, axes = plt.subplots(2, 3, figsize=(10, 3.4), sharey=True, layout="constrained")
     for axis, (key, (title, _)) in zip(axes.flat, MEASURES.items(), strict=False):
-        values = [medians[name][key] for name in names]
+        values = [statistics.median(result[name][key] for result in results) for name in names]
         bars = axis.barh(names, values, color=["#0969da", "#afb8c1", "#afb8c1"])
         axis.bar_label(bars, list(map(figure, values)), padding=3)
         axis.set(title=title, xticks=[], xlim=(0, max(values) * 1.2), ylim=(2.5, -0.5))
@@ -55,18 +42,10 @@ def draw(medians, path):
 @click.option("--chart", type=click.Path(), help="Where to draw the chart.")
 def main(rounds, only, chart):
     names = only or list(CONTENDERS)
-    results = [{name: one_round(name) for name in names} for _ in range(rounds)]
-    samples = {n: {key: [r[n][key] for r in results] for key in MEASURES} for n in names}
-    medians = {n: {key: statistics.median(samples[n][key]) for key in MEASURES} for n in names}
-    print(f"| Measure | {' | '.join(names)} | Better peer ÷ ours | Target |")
-    print("|---" * (len(names) + 3) + "|")
-    for key, (title, target) in MEASURES.items():
-        peers = [medians[name][key] for name in PEERS if name in names]
-        ratio = figure(min(peers) / medians["turnfsm"][key]) if peers and "turnfsm" in names else ""
-        cells = [title, *(spread(samples[name][key]) for name in names), ratio, str(target or "")]
-        print(f"| {' | '.join(cells)} |")
+    results = [{n: in_fresh_process("measure.py", n) for n in names} for _ in range(rounds)]
+    print_comparison(results, MEASURES, PEERS)
     if chart:
-        draw(medians, chart)
+        draw(results, chart)
 
 
 main()

@@ -5,29 +5,39 @@ import gc
 import os
 import time
 import tracemalloc
+from collections import deque
 
-import psutil
-from common import figure, lookup, mebibytes, scripted_world, spread, stalls, timed
+from common import figure, harness_clock, lookup, mebibytes, scripted_world, spread, stalls, timed
 from google.antigravity import types
 
 from turnfsm.executor.antigravity import AntigravityExecutor
-from turnfsm.fsm import TurnComplete
+from turnfsm.fsm import TextChunk, TurnComplete
 from turnfsm.fsm.table import Wiring
-from turnfsm.fsm.turn import Turn
+from turnfsm.fsm.turn import Turn, TurnTrigger
 from turnfsm.mapping.antigravity.mapper import StepMapper
+from turnfsm.mapping.providers.reader import Piece
 
 
 def microseconds_a_step(steps=20_000):
-    turn = Turn(Wiring(lambda event: None, lambda move: None))
-    turn.fire("send")
-    mapper = StepMapper(turn, "model", (), types.UsageMetadata())
-    mapper.feed(types.Step(source=types.StepSource.USER))
-    step = types.Step(step_index=1, source=types.StepSource.MODEL, content_delta="x" * 130)
-    began = time.perf_counter()
+    """No public interface takes a step that is already parsed, so this one uses internals."""
+    events = []
+    turn = Turn(Wiring(lambda entry, event: events.append(type(event)), lambda move: None))
+    turn.fire(TurnTrigger.SEND, None)
+    turn.fire(TurnTrigger.ASK)
+    text, mapper = "x" * 130, StepMapper()
+    mapper.expect_words(deque([Piece(text, False)] * steps), turn)
+    step = types.Step(
+        step_index=1,
+        source=types.StepSource.MODEL,
+        target=types.StepTarget.USER,
+        content_delta=text,
+    )
+    began = time.process_time()
     for _ in range(steps):
         mapper.feed(step)
-    assert turn.answered(None)
-    return (time.perf_counter() - began) / steps * 1e6
+    elapsed = time.process_time() - began
+    assert events.count(TextChunk) == steps
+    return elapsed / steps * 1e6
 
 
 async def say(executor, messages, key):
@@ -72,13 +82,6 @@ async def ten_times():
 
 
 async def warm_turn_profile(turns=200):
-    def harness_cpu():
-        return sum(
-            sum(child.cpu_times()[:2])
-            for child in psutil.Process().children()
-            if child.name() == "localharness"
-        )
-
     async with AntigravityExecutor() as executor:
 
         async def converse(count):
@@ -86,13 +89,13 @@ async def warm_turn_profile(turns=200):
                 await say(executor, "hi", str(number % 20))
 
         await converse(20)
-        clocks = (time.perf_counter, time.process_time, harness_cpu)
+        clocks = (time.perf_counter, time.process_time, harness_clock())
         before = [clock() for clock in clocks]
         await converse(turns)
         wall, ours, its = (
             figure((c() - b) * 1000 / turns) for c, b in zip(clocks, before, strict=True)
         )
-    print(f"A warm turn: {wall} ms, with {ours} ms of Python CPU and {its} ms of harness CPU")
+    print(f"A warm turn: {wall} ms, with {ours} ms of Python CPU and {its} ms of harness CPU\n")
 
 
 async def thousand_sessions():
@@ -113,9 +116,9 @@ async def thousand_sessions():
             seconds = [await timed(everyone()) / 1000 for _ in range(2)]
     longest = max(end - start for start, end in zip(collector[::2], collector[1::2], strict=False))
     print(
-        f"1,000 sessions, 50 at a time: first turns {figure(seconds[0])} s, second turns "
+        f"\n1,000 sessions, 50 at a time: first turns {figure(seconds[0])} s, second turns "
         f"{figure(seconds[1])} s, at most {figure(peak)} MiB, worst stall {figure(max(late))} ms, "
-        f"longest garbage collection {figure(longest)} ms"
+        f"longest garbage collection {figure(longest)} ms\n"
     )
 
 
