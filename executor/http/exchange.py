@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
 from math import inf
+from typing import Any
 
 import anyio
 from attrs import evolve
@@ -78,8 +79,7 @@ class Exchange:
                 if accepted and message.injection_id:
                     self._send(injection_consumed(message.injection_id))
 
-        if not message.is_history():
-            self._chores.start(offer())
+        self._chores.start(offer())
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         shutdown = anyio.Event()
@@ -101,6 +101,8 @@ class Exchange:
 
     async def _run(self, message: UserMessage) -> fsm.Ending:
         options = self._options
+        is_whole = message.is_history() and isinstance(self._executor, Executor)
+        more: dict[str, Any] = {"whole_transcript": True} if is_whole else {}
         events = self._executor.run_turn(
             message.messages(self._key),
             message.tool_specs(),
@@ -110,6 +112,7 @@ class Exchange:
             tool_executor=self.client.run_tool,
             approver=self._checks.approve if options.ask_approval or options.ask_policy else None,
             policy=self._checks.judge if options.ask_policy else None,
+            **more,
         )
         self._chores.start(self._enforce_limits())
         async with contextlib.aclosing(events):

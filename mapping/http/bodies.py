@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from turnfsm.mapping.messages import is_text_block
 
+_FROM_HISTORY = ("tool_calls", "tool_call_id", "metadata")  # what `history()` gives besides
+
 
 class Reasoning(Struct):
     effort: str | None = None
@@ -46,11 +48,18 @@ class UserMessage(Struct, tag="message"):
     def messages(self, session_id: str) -> list[dict[str, Any]]:
         if isinstance(self.content, str) or not self.is_history():
             return [{"role": "user", "content": _joined(self.content), "session_id": session_id}]
+        items = (item for item in self.content if item.get("type", "message") == "message")
         return [
-            {"role": item.get("role"), "content": content, "session_id": session_id}
-            for item in self.content
-            if item.get("type", "message") == "message"
-            and (content := _joined(item.get("content")))
+            {
+                "role": item.get("role"),
+                "content": content,
+                "session_id": session_id,
+                **{name: item[name] for name in _FROM_HISTORY if name in item},
+            }
+            for item in items
+            if (content := _joined(item.get("content")))
+            or item.get("tool_calls")
+            or item.get("role") == "tool"
         ]
 
 

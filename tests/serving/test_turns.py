@@ -5,6 +5,7 @@ import pytest
 
 from tests.serving.client import message
 from tests.support import ADD, BACKENDS, eventually, in_order, next_request
+from turnfsm.executor import Limits
 from turnfsm.executor.testing import Call, Gate, HttpError, Pause, Spend, Stall, Thought
 
 
@@ -12,8 +13,8 @@ def is_dispatch(frame):
     return frame.get("item", {}).get("status") == "action_required"
 
 
-async def test_a_turn_and_the_turn_after_a_failure(serve, model):
-    client = await serve()
+async def test_a_turn_and_the_turn_after_a_failure(serve, make, model):
+    client = await serve(make(limits=Limits(retries=0)))
     model.add([Thought("hm"), "Hi\n\u2028there", Spend(100, 5, 80, 2)], HttpError(500), "again")
     stream = await client.turn("first")
     assert stream.of("response.reasoning_text.delta")[0]["delta"] == "hm"
@@ -184,7 +185,9 @@ async def test_steering_must_pass_the_servers_policy_and_the_clients(serve, make
             await client.post("policy_verdict", **answer)
         elif frame.get("delta") == "One. ":
             for text in ("server forbids", "client forbids", "allowed"):
-                await client.post("message", role="user", model="a", content=text, injection_id=text)
+                await client.post(
+                    "message", role="user", model="a", content=text, injection_id=text
+                )
         elif frame["type"] == "injection.consumed":
             await asyncio.sleep(0.1)
             gate.open()
@@ -255,3 +258,67 @@ async def test_200_streams_at_once_are_neither_lost_nor_mixed(serve, model):
     for key, stream in enumerate(await streams):
         assert stream.text.split() == [f"{key}.{n}" for n in range(10)], stream.end
         assert stream.end["status"] == "completed"
+
+
+async def test_history_goes_back_in_and_a_session_can_be_deleted(serve, model):
+    client = await serve()
+    model.add(["Adding.", Call("add", {"a": 1})], "It is 7.", "again", "fresh")
+
+    async def each(frame):
+        if is_dispatch(frame):
+            await client.post("tool_result", "a/b", call_id=frame["item"]["call_id"], output="7")
+
+    await client.turn("first", "a/b", tools=[ADD], each=each)
+    messages = (await client.http.get("/v1/sessions/a/b/history")).json()["messages"]
+    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant"]
+    await client.turn([*messages, {"role": "user", "content": "second"}], "copy")
+    assert in_order(model.requests[-1].text, "first", "Adding.", '"result":7', "It is 7.", "second")
+    for method, path in [("GET", "a/b/history"), ("DELETE", "a/b")]:
+        stranger = {"Authorization": "Bearer wrong"}
+        refused = await client.http.request(method, f"/v1/sessions/{path}", headers=stranger)
+        assert refused.status_code == 401
+    assert (await client.http.delete("/v1/sessions/a/b")).status_code == 204
+    assert (await client.http.get("/v1/sessions/a/b/history")).json() == {"messages": []}
+    await client.turn("third", "a/b")
+    assert "first" not in model.requests[-1].text
+
+
+async def test_deleting_a_session_ends_its_turn(serve, model):
+    client = await serve()
+    model.add(["the secret", Gate()])
+
+    async def each(frame):
+        if frame.get("delta"):
+            assert (await client.http.delete("/v1/sessions/s")).status_code == 204
+
+    assert (await client.turn(each=each)).end["status"] == "cancelled"
+    assert (await client.http.get("/v1/sessions/s/history")).json() == {"messages": []}
+
+
+async def test_keys_that_are_not_utf_8_share_no_session(serve, model):
+    client = await serve()
+    for key in ("ren%E9", "ren%E8"):
+        answer = await client.http.post(f"/v1/sessions/{key}/events", json=message("a secret"))
+        assert answer.status_code == 400 and "UTF-8" in answer.text
+    model.add("ok")
+    await client.turn("hello", "ren%EF%BF%BD")
+    assert [request.text for request in model.requests] == ["hello"]
+
+
+async def test_a_history_posted_during_a_turn_is_refused_and_can_be_posted_again(serve, model):
+    client, gate = await serve(), Gate()
+    model.add(["One.", gate], "Two.", "Three.")
+    history = [{"role": "user", "content": "first"}, {"role": "assistant", "content": "One."}]
+    history.append({"role": "user", "content": "second"})
+
+    async def each(frame):
+        if frame.get("delta"):
+            answer = await client.http.post("/v1/sessions/s/events", json=message(history))
+            assert answer.status_code == 409 and "once that has ended" in answer.text
+            gate.open()
+
+    assert (await client.turn("first", each=each)).text == "One."
+    await client.turn(history)
+    assert model.requests[-1].text == "first\nOne.\nsecond"
+    await client.turn([{"role": "user", "content": "first, edited"}])
+    assert model.requests[-1].text == "first, edited"
