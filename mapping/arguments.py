@@ -23,7 +23,8 @@ def parse_arguments(given: object) -> str:
         value = {} if value is None else value
         if not isinstance(value, dict):
             raise ValueError(f"it is a {type(value).__name__}")
-        _require_shallow(value)
+        if not nests_within(value, DEEPEST_NESTING):
+            raise RecursionError
         return well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False))
     except RecursionError:
         raise ValueError(f"The arguments are nested over {DEEPEST_NESTING} deep.") from None
@@ -32,13 +33,13 @@ def parse_arguments(given: object) -> str:
         raise ValueError(f"The arguments are no JSON object ({error}). {quoted}".strip()) from None
 
 
-def _require_shallow(value: object) -> None:
-    level = [value]
-    for _ in range(DEEPEST_NESTING):
+def nests_within(value: object, depth: int) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(depth + 1):
         children = (v for item in level for v in _members(item))
         if not (level := [child for child in children if isinstance(child, dict | list)]):
-            return
-    raise RecursionError
+            return True
+    return False
 
 
 def _members(container: Any) -> Any:

@@ -146,15 +146,6 @@ async def mcp_over_http():
         await process.wait()
 
 
-def shown(request):
-    """All the text that the model saw, with any that went as a text file."""
-    files = [
-        p["inlineData"] for m in request.history for p in m.get("parts", ()) if "inlineData" in p
-    ]
-    texts = [base64.b64decode(f["data"]).decode() for f in files if f["mimeType"] == "text/plain"]
-    return "\n".join([request.text, *texts])
-
-
 def in_order(text, *pieces):
     """Whether each piece occurs exactly once, and in this order."""
     places = [text.find(piece) for piece in pieces]

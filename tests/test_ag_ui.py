@@ -8,7 +8,7 @@ from ag_ui_validate.pytest_plugin import assert_valid_agui
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Blocker, harnesses, interrupt_on, start, turn
+from tests.support import Blocker, interrupt_on, start, turn
 from turnfsm import fsm
 from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import Call, Cut, HttpError, Pause, Spend, Stall, Thought
@@ -106,7 +106,7 @@ async def test_an_error_with_an_open_call(executor, model):
     model.add(["Wait.", Call("block")])
     running = start(executor, "go", [blocker.block])
     await blocker.started.wait()
-    harnesses()[0].kill()
+    await executor.time_out_session("s", "too slow")
     wire = encoded(await running)
     assert [event["type"] for event in wire[-2:]] == ["TOOL_CALL_RESULT", "RUN_ERROR"]
 
@@ -138,6 +138,13 @@ async def test_a_retry_carries_on_in_the_same_message(make, model):
     assert [retry["partialText"] for retry in values(wire, "CUSTOM", "value")] == ["", "It is "]
     assert len(values(wire, "TEXT_MESSAGE_START", "messageId")) == 1
     assert "".join(values(wire, "TEXT_MESSAGE_CONTENT", "delta")) == "It is 5."
+
+
+async def test_withdrawn_text_closes_its_message(make, model):
+    model.add(["The total is 4", Cut()], "It comes to 45.")
+    wire = encoded(await turn(make(limits=Limits(first_backoff=0.01))))
+    assert values(wire, "CUSTOM", "value")[-1] == {"text": "The total is 4"}
+    assert len(set(values(wire, "TEXT_MESSAGE_CONTENT", "messageId"))) == 2
 
 
 def test_structured_output_is_the_result():

@@ -52,14 +52,14 @@ async def test_a_local_server_gets_its_key_from_the_environment(chat, model, mon
 
 async def test_a_session_is_resumed_and_a_pipe_cannot_approve(chat, model, tmp_path):
     command = {"CommandLine": "touch ran", "Cwd": str(tmp_path), "WaitMsBeforeAsync": 5000}
-    model.add("\x1b[2Jreply one", Call("run_command", command), "reply two")
+    model.add("\x1b[2Jreply one", Call("run_command", command), "reply two", "reply three")
     output, _ = await (await chat("--session", "s", "first")).communicate()
     assert output == b"\\x1b[2Jreply one\n"
     tools = ["--tool", "run_command", "--workspace", tmp_path]
     output, notes = await (await chat("--session", "s", "--transitions", *tools)).communicate(
         b"second\ny\n"
     )
-    assert b"run_command: blocked" in notes and b"--heard--> streaming" in notes
+    assert b"run_command: blocked" in notes and b"--ask--> streaming" in notes
     assert in_order(model.requests[1].text, "first", "reply one", "second")
     assert not (tmp_path / "ran").exists()
 

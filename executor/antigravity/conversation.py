@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +24,6 @@ from turnfsm.fsm.tool_call import CallTrigger, Outcome
 from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.antigravity import builtins, sdk, wire
 from turnfsm.mapping.antigravity.mapper import PlayedCall
-from turnfsm.mapping.antigravity.signals import PreHook
 from turnfsm.mapping.providers.reader import Piece
 from turnfsm.mapping.results import blocked, failed, to_json
 from turnfsm.mapping.settings import ToolSpec
@@ -58,15 +59,27 @@ class HarnessConversation:
     async def hear(self, reply: AsyncIterator[list[Piece]], turn: Turn) -> None:
         await self._on_a_link(Link.prompt)  # so that it has asked by the time of the first words
         async for pieces in reply:
-            await self._on_a_link(partial(Link.say, words=deque(pieces), turn=turn))
+            # One kind at a time, since a step that has both does not say which came first.
+            for _, words in groupby(pieces, lambda piece: piece.is_reasoning):
+                await self._on_a_link(partial(Link.say, words=deque(words), turn=turn))
 
     async def run(self, call: Call, port: Port) -> None:
         played = await self._on_a_link(partial(Link.call, call=call))
-        if played.pre_hook:
-            await self._run_played(played, played.pre_hook, port)
-        elif announced := port.turn.call(call.id, builtins.event_name(call.name), call.arguments):
-            assert played.report  # the harness found fault with the arguments
-            await port.admit(announced, partial(failed, played.report.text))
+        link, hook = self._link, played.pre_hook
+        assert link
+        name, arguments, server = builtins.event_name(call.name), call.arguments, None
+        if hook:
+            name, arguments, server = hook.call.name, to_json(hook.call.args), hook.call.server_name
+        if not (announced := port.turn.call(call.id, name, arguments, server)):
+            return
+        played.call = announced
+        refusal = await port.admit(announced, partial(self._guard, played, link.harness.home))
+        if link.lost:
+            announced.fire(CallTrigger.RESOLVE, failed("The harness died, so the call never ran."))
+        elif hook:
+            await link.send(sdk.verdict(hook.request_id, refusal.error if refusal else None))
+        with contextlib.suppress(LinkLost):  # the mapper has then completed the call
+            await link.until(lambda: not played.holds_up_others)
 
     async def halt(self) -> None:
         options = self._options
@@ -90,28 +103,16 @@ class HarnessConversation:
                 self._link_ids.add(self._link.id)
         return self._link
 
-    async def _run_played(self, played: PlayedCall, hook: PreHook, port: Port) -> None:
-        link, asked = self._link, hook.call
-        assert link
-        call = port.turn.call(played.id, asked.name, to_json(asked.args), asked.server_name)
-        if call is None:
-            return
-        played.call = call
-        refusal = await port.admit(call, partial(self._guard, hook, link.harness.home))
-        if link.lost:
-            call.fire(CallTrigger.RESOLVE, failed("The harness died first, so the call never ran."))
-        await link.send(sdk.verdict(hook.request_id, refusal.error if refusal else None))
-        with contextlib.suppress(LinkLost):  # the mapper has then completed the call
-            await link.until(lambda: not played.holds_up_others)
-
-    def _guard(self, hook: PreHook, home: Path) -> Outcome | None:
-        call, options = hook.call, self._options
-        if call.server_name or call.name not in builtins.BUILTINS:
-            return None
-        assert options.workspace
-        stores = [home, *map(Path, filter(None, [options.state_dir]))]
-        reason = trespass(call.name, call.args, options.workspace, stores)
-        return blocked(reason) if reason else None
+    def _guard(self, played: PlayedCall, home: Path) -> Outcome | None:
+        call, options = played.call, self._options
+        assert call
+        if not call.server and call.name in builtins.BUILTINS:
+            assert options.workspace
+            stores = [home, *map(Path, filter(None, [options.state_dir]))]
+            if reason := trespass(call.name, json.loads(call.arguments), options.workspace, stores):
+                return blocked(reason)
+        # The harness's own complaint comes second, as it can tell that a file exists.
+        return failed(played.report.text) if played.report and not played.pre_hook else None
 
     async def _on_a_link(self, action: Callable[[Link], Awaitable[T]]) -> T:
         """For what can be done again: nothing has run if it is cut short."""

@@ -17,6 +17,7 @@ from turnfsm.executor.antigravity.workspace import kill_commands
 from turnfsm.fsm.messages import Call
 from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.antigravity import sdk, wire
+from turnfsm.mapping.antigravity.builtins import opens_terminal
 from turnfsm.mapping.antigravity.mapper import PlayedCall, StepMapper
 from turnfsm.mapping.antigravity.signals import Fatal, OutcomeHook
 from turnfsm.mapping.providers.reader import Piece
@@ -45,12 +46,13 @@ class Link:
         self._held: HeldRequest | None = None
         self._request_due = False
         self._requests = 0
+        # An MCP server, or a persistent terminal, would not outlive the conversation.
+        self._keeps_state = bool(options.mcp_servers)
         self._played = 0  # characters of text, into the held request
 
     @property
     def is_worn(self) -> bool:
-        """An MCP server may have state of its own, which a new conversation would lose."""
-        in_use = self._played or self.mapper.has_open_calls or self._options.mcp_servers
+        in_use = self._played or self.mapper.has_open_calls or self._keeps_state
         return self._requests >= _MOST_REQUESTS and not in_use
 
     async def open(self) -> None:
@@ -87,6 +89,7 @@ class Link:
         """Returns when the harness asks for leave to run it, or has refused it by itself."""
         request = await self.held_request()
         played = self.mapper.expect_call(call.id)
+        self._keeps_state |= opens_terminal(call)
         request.play(wire.call(call))
         self._finish_request()
         self._request_due = True
@@ -103,11 +106,11 @@ class Link:
                 await self._socket.send(frame, text=True)
 
     async def until(self, holds: Callable[[], object]) -> None:
-        while not holds():
-            if self.lost:
-                raise self.lost
+        while not (self.lost or holds()):
             self._changed.clear()
             await self._changed.wait()
+        if self.lost:
+            raise self.lost
 
     async def close(self) -> None:
         """Returns when the harness has let go of the conversation, and its files are gone."""

@@ -2,7 +2,6 @@
 
 from turnfsm.executor.testing.script import (
     Call,
-    Compaction,
     Cut,
     Finish,
     Gate,
@@ -18,7 +17,6 @@ from turnfsm.executor.testing.server import ModelRequest, ScriptedModel
 
 __all__ = [
     "Call",
-    "Compaction",
     "Cut",
     "Finish",
     "Gate",

@@ -5,7 +5,7 @@ import json
 import uuid
 from typing import Any, Protocol
 
-from turnfsm.executor.testing.script import Call, Compaction, Finish, Output, Spend, Thought
+from turnfsm.executor.testing.script import Call, Finish, Output, Spend, Thought
 
 Frame = dict[str, Any] | str
 
@@ -98,8 +98,6 @@ class Responses:
         self._output: list[dict[str, Any]] = []
 
     def piece(self, piece: Output) -> list[Frame]:
-        if isinstance(piece, Compaction):
-            return self._begin("compaction", encrypted_content="compacted")
         if isinstance(piece, Call):
             call = {"call_id": _id(piece), "name": piece.name, "arguments": _arguments(piece)}
             return self._begin("function_call", **call)

@@ -22,11 +22,6 @@ class Call:
 
 
 @frozen
-class Compaction:
-    """A compaction item, which only the Responses API has."""
-
-
-@frozen
 class Spend:
     """The reply's token counts. `input` includes `cached`, and `output` includes `reasoning`."""
 
@@ -84,6 +79,6 @@ class Gate:
         self.opened.set()
 
 
-Output = str | Thought | Call | Compaction
+Output = str | Thought | Call
 Piece = Output | Spend | Finish | HttpError | Cut | Stall | Pause | Raw | Gate
 Reply = Piece | Sequence[Piece]

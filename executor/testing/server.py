@@ -123,8 +123,14 @@ def _events(frames: list[Frame]) -> bytes:
 
 
 def _strings(value: object) -> list[str]:
+    if isinstance(value, dict) and value.keys() == {
+        "result"
+    }:  # Gemini's, which need hold no string
+        return [json.dumps(value, ensure_ascii=False, separators=(",", ":"))]
     if isinstance(value, dict):
-        value = [item for key, item in value.items() if key not in ("role", "type")]
+        value = [
+            item for key, item in value.items() if key not in ("role", "type", "thoughtSignature")
+        ]
     if isinstance(value, list):
         return [string for item in value for string in _strings(item)]
     return [value] if isinstance(value, str) else []

@@ -7,6 +7,7 @@ from attrs import frozen
 from google.antigravity.types import Step, StepStatus, StepTarget, ToolResult
 
 from turnfsm.fsm.events import ToolCallStatus
+from turnfsm.fsm.messages import Call
 from turnfsm.fsm.tool_call import Outcome, ToolCall
 from turnfsm.mapping.antigravity.signals import Report
 from turnfsm.mapping.output import FINISH
@@ -42,7 +43,7 @@ REFUSED = {
     "ask_question": "it waits for an answer that no event asks the host for; use a host tool",
     "generate_image": "it calls another model, and writes outside the workspace",
     "search_web": "it calls the model outside the turn's retries and limits; use a host tool",
-    "read_url_content": "it saves pages in the session's store, which file tools may not read",
+    "read_url_content": "it saves pages in the harness's folder, which file tools may not read",
     FINISH: "it is switched on by the response_schema setting",
 }
 
@@ -65,13 +66,7 @@ def outcome_of_step(step: Step) -> Outcome:
     if step.tool_calls and step.tool_calls[0].server_name:  # it may bear a built-in's name
         return Outcome(ToolCallStatus.SUCCESS)
     if name == "run_command":
-        code = details.get("exit_code")
-        output = details.get("combined_output", "").replace("\r\n", "\n")  # it ran on a terminal
-        result = as_json({"exit_code": code, "output": output})
-        if code == 0:
-            return Outcome(ToolCallStatus.SUCCESS, result)
-        why = "was stopped before it finished" if code is None else f"exited with code {code}"
-        return failed(f"The command {why}.", result)
+        return _outcome_of_command(details)
     if name in ("edit_file", "create_file"):
         diff = "".join(_hunk(block) for block in details.get("diff_block", ()))
         change = {"path": details.get("file_path"), "diff": diff}
@@ -84,11 +79,24 @@ def outcome_of_step(step: Step) -> Outcome:
 def outcome_of_hook(result: ToolResult, *, builtin: bool) -> Outcome:
     if result.error:
         return failed(result.error)
+    # Its step says the same, but a stop or a lost harness can come first.
+    if builtin and result.name == "run_command" and str(result.result).startswith("{"):
+        return _outcome_of_command(json.loads(result.result))
     if builtin and result.name in ("list_directory", "search_directory", "find_file"):
         return Outcome(ToolCallStatus.SUCCESS, as_json(json.loads(result.result)))
     # For the other built-ins, and an MCP tool that returns nothing, it is only a caption.
     caption = builtin or str(result.result).startswith(f'Calling MCP tool "{result.name}" on')
     return Outcome(ToolCallStatus.SUCCESS, as_json(None if caption else result.result))
+
+
+def _outcome_of_command(details: dict[str, Any]) -> Outcome:
+    code = details.get("exit_code")
+    output = details.get("combined_output", "").replace("\r\n", "\n")  # it ran on a terminal
+    result = as_json({"exit_code": code, "output": output})
+    if code == 0:
+        return Outcome(ToolCallStatus.SUCCESS, result)
+    why = "was stopped before it finished" if code is None else f"exited with code {code}"
+    return failed(f"The command {why}.", result)
 
 
 def _hunk(block: dict[str, Any]) -> str:
@@ -115,6 +123,10 @@ def is_detached(report: Report) -> bool:
 
 def is_failure(report: Report) -> bool:
     return report.text.startswith("Encountered error in")
+
+
+def opens_terminal(call: Call) -> bool:
+    return call.name == "run_command" and bool(json.loads(call.arguments).get("RunPersistent"))
 
 
 def event_name(model_name: str) -> str:

@@ -1,5 +1,6 @@
 """Gemini's streamGenerateContent, on the Gemini API and on Vertex."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -10,6 +11,7 @@ from google.antigravity import types
 
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.messages import Attachment, Call, Message
+from turnfsm.mapping.arguments import nests_within
 from turnfsm.mapping.providers import errors
 from turnfsm.mapping.providers.protocol import Item, Protocol, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
@@ -23,6 +25,9 @@ _BLOCKED = re.compile("SAFETY|RECITATION|PROHIBITED|BLOCKLIST|SPII|MODEL_ARMOR|J
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
 _LARGEST_BUDGET = 24_576
 _LEVELS = {"none": "minimal", "xhigh": "extra_high", "max": "extra_high"}
+# A result with one of these goes as text: Gemini rounds a long number, and follows a reference.
+_MISREAD = re.compile(r'\d{16}|"\$ref"')
+_DEEPEST_RESULT = 20
 _FAILED = (ToolCallStatus.ERROR, ToolCallStatus.BLOCKED, ToolCallStatus.CANCELLED)
 
 
@@ -154,5 +159,10 @@ def _part(part: str | Attachment) -> Item:
 
 
 def _result(call: Call) -> Item:
-    """As text, since Gemini holds an object's numbers as floats, and would round large ones."""
-    return {"response": {"error" if call.status in _FAILED else "output": call.report}}
+    if call.status in _FAILED:
+        return {"response": {"error": call.report}}
+    with contextlib.suppress(ValueError, RecursionError):
+        value = msgspec.json.decode(call.report)
+        if not _MISREAD.search(call.report) and nests_within(value, _DEEPEST_RESULT):
+            return {"response": {"result": value}}
+    return {"response": {"output": call.report}}

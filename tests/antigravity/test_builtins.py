@@ -1,12 +1,17 @@
 import asyncio
+import base64
 import os
+import re
 import uuid
 
 import psutil
 import pytest
 
 from tests.support import (
+    BACKENDS,
     KEY,
+    build,
+    contents,
     eventually,
     harnesses,
     in_order,
@@ -16,9 +21,11 @@ from tests.support import (
     turn,
 )
 from turnfsm.executor import Limits
-from turnfsm.executor.testing import Call, Cut, Gate, Pause
+from turnfsm.executor.testing import Call, Cut, Gate
 from turnfsm.fsm import TextChunk, ToolCallComplete, ToolCallRequest
 from turnfsm.mapping.antigravity.builtins import BUILTINS, REFUSED
+
+DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 
 
 async def yes(name, args):
@@ -149,7 +156,7 @@ async def test_stored_history_is_out_of_reach_inside_the_workspace(agent, model,
     state = workspace / "state"
     executor = agent(state_dir=state)
     await next_request(executor, model, "another user's secret", session_id="other")
-    record = next(state.glob("sessions/*/record.jsonl"))
+    record = state / "log/sessions.db-wal"
     model.add(
         [view(record), write(record), grep(workspace), find(workspace), view(workspace / "a.txt")],
         "ok",
@@ -174,14 +181,14 @@ def sleepers(seconds):
 async def test_no_command_outlives_a_stop(agent, model, workspace, how):
     seconds, executor = f"600.{uuid.uuid4().int % 10**9}", agent()
     line = f"setsid nohup sleep {seconds} >/dev/null 2>&1 & env -i sleep {seconds}"
-    model.add(run(line, workspace))
+    model.add(run(line, workspace), "ok")
     running = start(executor, "first")
     await eventually(lambda: len(sleepers(seconds)) == 2)
     if how == "crash":
         harnesses()[0].kill()
     else:
         await (executor.close() if how == "close" else executor.interrupt_session("s"))
-    assert (await running).statuses == ["error" if how == "crash" else "cancelled"]
+    assert (await running).statuses == ["unknown" if how == "crash" else "cancelled"]
     assert not sleepers(seconds)
     if how != "close":
         assert in_order((await next_request(executor, model)).text, "first", "the next prompt")
@@ -196,6 +203,10 @@ async def test_a_background_command_holds_the_turn_but_not_other_calls(agent, mo
     results = {done.name: done.result for done in events.of(ToolCallComplete)}
     assert results["run_command"] == {"exit_code": 0, "output": "late\n"}
     assert events.statuses == ["success"] * 2 and events.response.startswith("Meanwhile. Done.")
+    assert (
+        "background task" in model.requests[1].last
+        and "late" in model.requests[-1].text.split("echo late")[-1]
+    )
 
 
 async def test_a_command_times_out_alone(agent, model, workspace):
@@ -218,16 +229,46 @@ async def test_a_refusal_stops_the_write_and_the_turn_goes_on(agent, model, work
     assert "did not approve" in model.requests[-1].text
 
 
-async def test_a_cut_stream_does_not_mix_up_outcomes(agent, model, workspace):
-    first = [run(f"echo {word}", workspace) for word in ("a", "b")]
-    model.add([*first, Pause(0.3), Cut()], run("echo c", workspace), "ok")
-    events = await turn(agent(limits=Limits(first_backoff=0.01, tool=15)))
-    asked = {r.metadata["call_id"]: r.args["CommandLine"] for r in events.of(ToolCallRequest)}
-    done = {asked[d.metadata["call_id"]]: d.result for d in events.of(ToolCallComplete)}
-    assert done["echo c"]["output"] == "c\n"
-    assert all(
-        result is None or result["output"] == f"{line[5:]}\n" for line, result in done.items()
-    )
+async def test_no_call_of_a_cut_reply_runs(agent, model, workspace):
+    model.add([run("touch cut", workspace), Cut()], run("echo c", workspace), "ok")
+    events = await turn(agent(limits=Limits(first_backoff=0.01)))
+    assert events.completion.result["output"] == "c\n" and not (workspace / "cut").exists()
+
+
+async def test_what_a_built_in_showed_stays_in_the_history(agent, model, workspace, tmp_path):
+    (workspace / "dot.png").write_bytes(base64.b64decode(DOT))
+    model.add([view(workspace / "a.txt"), view(workspace / "dot.png")], "ok")
+    async with agent(state_dir=tmp_path / "state") as executor:
+        assert (await turn(executor)).statuses == ["success"] * 2
+    for backend in BACKENDS:
+        async with build(backend, model.url, state_dir=tmp_path / "state") as executor:
+            assert in_order((await next_request(executor, model)).text, "2: two", DOT)
+
+
+async def test_a_long_turn_outlasts_its_conversations(agent, model, workspace, temp):
+    model.add(*(run(f"echo {n}", workspace) for n in range(20)), "ok")
+    done = (await turn(executor := agent())).of(ToolCallComplete)
+    assert [d.result["output"] for d in done] == [f"{n}\n" for n in range(20)]
+    await executor.close_session("s")
+    assert b"echo 1" not in contents(next(temp.glob("*/conversations")))
+
+
+async def test_a_persistent_terminal_keeps_its_conversation(agent, model, workspace):
+    executor = agent()
+    model.add(Call("run_command", {**run("export A=kept", workspace).args, "RunPersistent": True}))
+    model.add(*[run("true", workspace)] * 10, "ok")
+    await turn(executor)
+    terminal = re.search(r"Terminal ?ID: *(\S+)", model.requests[1].last)[1]
+    again = {"RunPersistent": True, "RequestedTerminalID": terminal}
+    model.add(Call("run_command", {**run("echo $A", workspace).args, **again}), "ok")
+    assert "kept" in (await turn(executor)).completion.result["output"]
+
+
+async def test_arguments_that_the_harness_refuses_go_back_to_the_model(agent, model, workspace):
+    bad = Call("view_file", {"AbsolutePath": str(workspace / "a.txt"), "StartLine": "one"})
+    model.add(*[bad] * 7, view(workspace / "a.txt"), "ok")
+    assert (await turn(agent())).statuses == ["error"] * 7 + ["success"]
+    assert "StartLine" in model.requests[1].last
 
 
 async def test_host_tools_and_built_ins_mix(agent, model, workspace):
@@ -269,7 +310,7 @@ async def test_a_host_tool_may_not_shadow_a_built_in_that_is_on(agent):
 
 async def test_another_executors_store_is_out_of_reach(agent, make, model, workspace):
     await next_request(make(state_dir=workspace / "deep/other"), model)
-    record = next(workspace.glob("deep/other/sessions/*/record.jsonl"))
+    record = workspace / "deep/other/log/sessions.db"
     (workspace / "src").mkdir()
     model.add([view(record), grep(workspace), find(workspace), grep(workspace / "src")], "ok")
     assert (await turn(agent())).statuses == ["blocked"] * 3 + ["success"]
@@ -279,11 +320,11 @@ async def test_a_search_does_not_follow_a_link_into_a_store(agent, make, model, 
     state = workspace.parent / "state"
     await next_request(make(state_dir=state), model, "another user's secret")
     (workspace / "folder").symlink_to(state)
-    (workspace / "file").symlink_to(next(state.glob("sessions/*/record.jsonl")))
+    (workspace / "file").symlink_to(state / "log/sessions.db-wal")
     model.add([grep(workspace), find(workspace)], "ok")
     assert (await turn(agent())).statuses == ["success"] * 2
     assert "user's secret" not in model.requests[-1].text
-    assert "record.jsonl" not in model.requests[-1].text
+    assert "sessions.db" not in model.requests[-1].text
 
 
 async def test_a_diff_shows_the_change_not_the_whole_file(agent, model, workspace):

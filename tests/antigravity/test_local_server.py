@@ -4,15 +4,15 @@ import socket
 import psutil
 import pytest
 
-from tests.support import KEY, PNG, image, interrupt_on, next_request, turn, user
-from turnfsm.executor import ExecutorConfig
-from turnfsm.executor.testing import Call, Finish, HttpError, Raw, Spend, Stall
-from turnfsm.fsm import TextChunk
+from tests.support import KEY, PNG, image, next_request, turn, user
+from turnfsm.executor import ExecutorConfig, Limits
+from turnfsm.executor.testing import Call, Finish, HttpError, Raw, Spend
 
 
 @pytest.fixture
 def make_local(make, model):
     defaults = {"api": "chat", "model": "llama", "base_url": f"{model.url}/v1", "api_key": None}
+    defaults["limits"] = Limits(retries=0)
     return lambda **options: make(**{**defaults, **options})
 
 
@@ -40,10 +40,10 @@ async def test_a_local_servers_errors_are_coded(local, model):
     assert "too much" not in (await next_request(local, model)).text
 
 
-async def test_a_truncated_reply_is_carried_on_and_billed(local, model):
-    model.add(["half", Finish("MAX_TOKENS"), Spend(1000, 500)], " and the rest")
-    events = await turn(local)
-    assert (events.response, events[-1].usage["total_tokens"]) == ("half and the rest", 1515)
+async def test_a_truncated_reply_fails_and_is_billed(local, model):
+    model.add(["half", Finish("MAX_TOKENS"), Spend(1000, 500)])
+    error = (await turn(local)).error
+    assert (error.code, error.usage["total_tokens"]) == ("limit_exceeded", 1500)
 
 
 async def test_an_error_line_of_an_older_llama_cpp(local, model):
@@ -63,7 +63,7 @@ async def test_the_key_and_settings_are_sent_only_if_given(make_local, model, mo
     monkeypatch.setenv("GEMINI_API_KEY", "not for this server")
     plain = await next_request(make_local(), model)
     assert "authorization" not in plain.headers
-    assert set(plain.body) == {"model", "messages", "stream", "stream_options"}
+    assert set(plain.body) == {"model", "messages", "stream", "stream_options", "store"}
     config = ExecutorConfig(extra={"max_tokens": 99, "reasoning_effort": "low"})
     full = await next_request(make_local(api_key=KEY), model, config=config)
     assert full.headers["authorization"] == f"Bearer {KEY}"
@@ -98,7 +98,7 @@ def listening():
     return {c.laddr.port for c in psutil.Process().net_connections() if c.status == "LISTEN"}
 
 
-async def test_the_relay_serves_only_its_harness_and_closes_on_a_stop(make_local, model):
+async def test_the_relay_serves_only_its_harness_and_closes_with_its_executor(make_local, model):
     before, local = listening(), make_local(api_key=KEY, sessions_per_process=1)
     await next_request(local, model)
     (port,) = listening() - before
@@ -106,14 +106,11 @@ async def test_the_relay_serves_only_its_harness_and_closes_on_a_stop(make_local
     writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: h\r\nContent-Length: 2\r\n\r\n{}")
     assert b" 404 " in await reader.readline() and len(model.requests) == 1
     writer.close()
-    model.add(["half", Stall()])
-    assert (await turn(local, each=interrupt_on(local, TextChunk))).kinds[-1] == "TurnCancelled"
+    await local.close()
     assert listening() == before
 
 
-async def test_what_the_harness_would_drop_for_a_local_server_is_refused(local, model):
+async def test_documents_and_long_prompts_reach_a_local_server(local, model):
     pdf = {"type": "input_file", "file_data": "data:application/pdf;base64,JVBERg=="}
-    assert "application/pdf" in (await turn(local, [user([pdf])])).error.message
-    assert (await turn(local, "x" * 200_000)).error.code == "context_length_exceeded"
-    assert not model.requests
-    await next_request(local, model)
+    assert "JVBERg==" in (await next_request(local, model, [user([pdf])])).last
+    assert (await next_request(local, model, "x" * 200_000)).last == "x" * 200_000

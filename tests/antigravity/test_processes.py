@@ -1,7 +1,5 @@
 import asyncio
-import contextlib
 import os
-import sqlite3
 import time
 
 import psutil
@@ -9,10 +7,10 @@ import pytest
 
 from tests.support import (
     KEY,
-    Blocker,
     eventually,
     harnesses,
     in_order,
+    is_running,
     next_request,
     start,
     turn,
@@ -33,36 +31,17 @@ async def test_sessions_share_processes(make, model, options, sessions, processe
     assert len(harnesses()) == processes
 
 
-async def test_the_spare_conversation_serves_only_a_session_that_it_fits(executor, model, temp):
-    def databases():
-        return set(temp.glob("*/state/conversations/*.db"))
-
-    await next_request(executor, model, "first", system_prompt="old rules")
-    await eventually(lambda: len(databases()) == 2)
-    with_spare = databases()
-    await eventually(lambda: executor._backend._spare._ready)
-    request = await next_request(executor, model, system_prompt="old rules", session_id="same")
-    assert "first" not in request.text
-    await eventually(lambda: len(databases()) == 3 and with_spare < databases())
-    await eventually(lambda: executor._backend._spare._ready)
-    (unfit,) = databases() - with_spare
-    request = await next_request(executor, model, system_prompt="new rules", session_id="other")
-    assert "new rules" in str(request.body) and "old rules" not in str(request.body)
-    await eventually(lambda: not unfit.exists())
-    assert len(harnesses()) == 1
-
-
-async def test_the_spare_has_no_stale_key_and_goes_with_its_process(make, model, temp, monkeypatch):
-    executor = make(api_key=None)
-    for key in ("old", "new"):
-        monkeypatch.setenv("GEMINI_API_KEY", key)
-        assert (await next_request(executor, model, session_id=key)).headers[
-            "x-goog-api-key"
-        ] == key
-        await eventually(lambda: executor._backend._spare._ready)
-    for key in ("old", "new"):
-        await executor.delete_session(key)
-    await eventually(lambda: not list(temp.glob("*/state/conversations/*")))
+async def test_the_spare_conversation_serves_any_session(make, model, temp, tmp_path, monkeypatch):
+    executor = make(api_key=None, state_dir=tmp_path)
+    for name in ("old", "new"):
+        monkeypatch.setenv("GEMINI_API_KEY", name)
+        request = await next_request(executor, model, name, system_prompt=name, session_id=name)
+        assert request.headers["x-goog-api-key"] == request.text == name
+        await eventually(lambda: executor._backend._links._spare)
+    assert len(list(temp.glob("*/conversations/*.db"))) == 3
+    for name in ("old", "new"):
+        await executor.close_session(name)
+    await eventually(lambda: not list(temp.glob("*/conversations/*")))
 
 
 async def test_an_empty_process_exits(make, model):
@@ -119,47 +98,43 @@ async def test_a_cancelled_open_leaves_no_process_and_no_session(make, model, de
 
 
 @pytest.mark.parametrize("fate", ["kill", "suspend"])
-async def test_a_lost_harness_costs_running_turns_one_error_and_idle_ones_nothing(
-    executor, model, fate
-):
+async def test_turns_outlive_their_harness(executor, model, fate):
     await next_request(executor, model, "idle one", session_id="idle")
-    blocker, gate = Blocker(), Gate()
-    model.add(Call("block"), ["partial", gate])
-    in_tool = start(executor, "in a tool", [blocker.block], session_id="tool")
-    await blocker.started.wait()
+    started, finish, gate = asyncio.Event(), asyncio.Event(), Gate()
+
+    async def work():
+        started.set()
+        await finish.wait()
+        return "the result"
+
+    model.add(Call("work"), ["partial", gate, " and the rest"], "done")
+    in_tool = start(executor, "in a tool", [work], session_id="tool")
+    await started.wait()
     in_text = start(executor, "in text", session_id="text")
     await gate.reached.wait()
-    await asyncio.sleep(0.1)
     getattr(harnesses()[0], fate)()
-    for events in await asyncio.gather(in_tool, in_text):
-        assert (events.error.code, events.error.retryable) == ("connection_error", True)
-    done = (await in_tool).completion
-    assert (done.status, done.metadata["via"]) == ("error", "sweep") and blocker.cancelled.is_set()
-    for key, prompt in [("idle", "idle one"), ("tool", "in a tool"), ("text", "in text")]:
+    gate.open()
+    finish.set()
+    assert (await in_text).response == "partial and the rest"
+    assert ((await in_tool).statuses, (await in_tool).response) == (["success"], "done")
+    assert len(model.requests) == 4
+    for key, said in [("idle", "idle one"), ("tool", "the result"), ("text", "and the rest")]:
         request = await next_request(executor, model, session_id=key)
-        assert in_order(request.text, prompt, "the next prompt")
+        assert in_order(request.text, said, "the next prompt")
 
 
-def stored_steps(temp):
-    (marker,) = temp.glob("*/state/sessions/*/*.conversation")
-    database = marker.parents[2] / "conversations" / f"{marker.stem}.db"
-    with contextlib.closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as connection:
-        return connection.execute("SELECT count(*) FROM steps").fetchone()[0]
+async def test_a_harness_killed_in_a_reply_of_built_ins_forgets_no_call(make, model, tmp_path):
+    async def approver(name, args):
+        return True
 
-
-async def test_calls_left_queued_by_a_crash_do_not_run_or_hang_the_next_turn(make, model, temp):
-    moves, blocker = [], Blocker()
-    executor = make(on_transition=moves.append)
-    model.add([Call("block")] * 3)
-    running = start(executor, "first", [blocker.block])
-    await blocker.started.wait()
-    await eventually(lambda: [move.trigger for move in moves].count("request") == 3)
-    await eventually(lambda: stored_steps(temp) >= 5)  # the prompt, the reply and its calls
+    lines = ["echo first done", "touch started; sleep 600", "echo third done"]
+    options = {"Cwd": str(tmp_path), "WaitMsBeforeAsync": 10_000}
+    model.add([Call("run_command", {"CommandLine": line, **options}) for line in lines], "ok")
+    running = start(make(builtin_tools=["run_command"], workspace=tmp_path, approver=approver))
+    await eventually((tmp_path / "started").exists)
     harnesses()[0].kill()
-    assert (await running).statuses == ["error"] * 3
-    model.add("ok")
-    assert (await turn(executor, "next", [blocker.block])).kinds == ["TextChunk", "TurnComplete"]
-    assert blocker.starts == 1 and "The call was cancelled." in model.requests[-1].text
+    assert (await running).statuses == ["success", "unknown", "success"]
+    assert in_order(model.requests[1].last, "first done", "outcome is unknown", "third done")
 
 
 async def test_a_harness_killed_as_it_starts_is_replaced(executor, model):
@@ -180,7 +155,7 @@ async def test_a_turn_that_begins_just_as_the_harness_dies_does_not_notice(execu
 
 
 @pytest.mark.parametrize(("key", "state"), [("s", "sending"), ("new", "opening")])
-async def test_an_interrupt_kills_a_frozen_harness(make, model, key, state):
+async def test_a_frozen_harness_holds_up_no_interrupt(make, model, key, state):
     moves = []
     executor = make(on_transition=moves.append)
     await next_request(executor, model, "earlier")
@@ -188,13 +163,12 @@ async def test_an_interrupt_kills_a_frozen_harness(make, model, key, state):
     harness.suspend()
     await eventually(lambda: harness.status() == psutil.STATUS_STOPPED)
     moves.clear()
+    model.add(Gate())
     running = start(executor, "interrupted", session_id=key)
     await eventually(lambda: state in [move.destination for move in moves])
     began = time.monotonic()
     await executor.interrupt_session(key)
     assert (await running).kinds == ["TurnCancelled"]
     assert time.monotonic() - began < 2  # a promised deadline, made of timers, not of speed
-    if state == "sending":  # a cancelled open just walks away, and the pings find the harness out
-        assert not harness.is_running()
     request = await next_request(executor, model, session_id=key)
-    assert in_order(request.text, "interrupted", "the next prompt")
+    assert in_order(request.text, "interrupted", "the next prompt") and not is_running(harness)

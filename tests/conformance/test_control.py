@@ -130,7 +130,8 @@ async def test_steering_reaches_the_running_turn_and_joins_the_record(executor, 
     assert in_order(model.requests[-1].text, "first", "After.", "go left", "go right")
     assert not await executor.enqueue_session_message("s", "too late")
     before = model.requests[-1].history
-    transcript = [user("first"), user("go left"), user("go right"), assistant("x"), user("next")]
+    said = assistant(events[-1].response)
+    transcript = [user("first"), user("go left"), user("go right"), said, user("next")]
     assert (await next_request(executor, model, transcript)).history[: len(before)] == before
 
 

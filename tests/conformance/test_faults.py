@@ -18,7 +18,7 @@ from tests.support import (
 )
 from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import Call, Cut, Finish, Gate, HttpError, Spend, Thought
-from turnfsm.fsm import ModelRetry
+from turnfsm.fsm import ModelRetry, TextWithdrawn
 
 QUICK = Limits(retries=2, first_backoff=0.01)
 OVERFLOW = "The input token count (9) exceeds the maximum number of tokens allowed (8)."
@@ -37,12 +37,24 @@ async def test_a_passing_fault_gives_a_retry_and_then_the_answer(executor, model
     assert str(status) in events[0].reason and events[0].partial_text == ""
 
 
-@pytest.mark.parametrize("second", [["The qu", "ick brown ", "fox"], [" brown fox"]])
-async def test_a_cut_stream_is_retried_and_no_word_is_repeated(executor, model, second):
-    model.add(["The quick", Cut()], second)
+@pytest.mark.parametrize(
+    ("second", "withdrawn"),
+    [
+        (["The tot", "al is 45 ", "dollars."], []),
+        (["It comes to 45 dollars."], ["The total is 4"]),
+        (["The total", " comes to 45."], ["The total is 4"]),
+        (["The total"], ["The total is 4"]),
+    ],
+)
+async def test_a_retry_asks_afresh_and_repeats_or_withdraws(executor, model, second, withdrawn):
+    model.add(["The total is 4", Cut()], second)
     events = await turn(executor)
-    assert [retry.partial_text for retry in events.of(ModelRetry)] == ["The quick"]
-    assert events.response == "The quick brown fox"
+    assert [retry.partial_text for retry in events.of(ModelRetry)] == ["The total is 4"]
+    assert [event.text for event in events.of(TextWithdrawn)] == withdrawn
+    assert model.requests[1].body == model.requests[0].body
+    assert events.response == "".join(second)
+    request = await next_request(executor, model)
+    assert events.response in request.text.split("\n") and request.text.count("The total") <= 1
 
 
 @pytest.mark.parametrize(
@@ -264,9 +276,9 @@ async def test_a_rejection_spares_earlier_messages_with_the_same_text(executor, 
     assert "yes please" in (await next_request(executor, model, [*past, user("other")])).text
 
 
-async def test_a_retry_after_half_an_answer_shows_the_half_and_asks_for_more(make, model):
+async def test_a_retry_after_half_an_answer_asks_afresh(make, model):
     executor = make(limits=Limits(retries=1, first_backoff=0.01))
     model.add(["half an ans", Cut()], HttpError(503), "ok")
     assert (await turn(executor, "the question")).error.retryable
     assert (await turn(executor, "the question")).response == "ok"
-    assert in_order(model.requests[-1].text, "the question", "half an ans", "Carry on")
+    assert model.requests[-1].text == "the question"

@@ -10,7 +10,6 @@ from tests.support import (
     in_order,
     next_request,
     notice,
-    shown,
     start,
     turn,
     user,
@@ -49,8 +48,7 @@ async def test_a_turn_without_a_key_shares_and_stores_nothing(make, model, tmp_p
     await turn(executor, "another user", session_id=None)
     assert "secret" not in model.requests[-1].text
     assert not list(tmp_path.iterdir())
-    (state,) = temp.glob("*/state")
-    assert b"user's secret" not in contents(state)
+    assert not any(text in contents(temp) for text in (b"user's secret", b"reply 1"))
 
 
 async def test_a_new_session_is_seeded_and_an_edit_starts_afresh(executor, model):
@@ -102,7 +100,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("change", "sign"), CHANGES.values(), ids=CHANGES)
-async def test_a_change_takes_effect_and_keeps_the_native_history(make, model, change, sign):
+async def test_a_change_takes_effect_and_keeps_the_calls(make, model, change, sign):
     async def run(name, args):
         return "the result"
 
@@ -112,7 +110,8 @@ async def test_a_change_takes_effect_and_keeps_the_native_history(make, model, c
     before = model.requests[-1].history
     request = await next_request(executor, model, **{"tools": [ADD], **change})
     assert sign in request.path + str(request.body)
-    assert request.history[: len(before)] == before
+    assert request.history[0] == before[0] and len(request.history) == len(before) + 2
+    assert in_order(request.text, "first", "the result", "the next prompt")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +139,7 @@ async def test_close_session_keeps_the_history_and_delete_session_does_not(execu
 async def test_long_prompts_and_long_seeds_arrive_whole(executor, model):
     old, new, rules = "舊" * 100_000, "n" * 3_000_000, "r" * 300_000
     await turn(executor, [user(old), assistant("old answer"), user("a question")], None, rules)
-    assert all(text in shown(model.requests[0]) for text in (old, "old answer", "a question"))
+    assert all(text in model.requests[0].text for text in (old, "old answer", "a question"))
     assert rules in str(model.requests[0].body)
     await turn(executor, new, session_id="t")
-    assert new in shown(model.requests[1])
+    assert new in model.requests[1].text

@@ -22,10 +22,10 @@ NUMBER, INTEGER = {"type": "number"}, {"type": "integer"}
 )
 def test_numbers_get_the_schemas_type(schema, value, expected):
     whole = json.dumps({"properties": {"x": schema}, "$defs": {"n": NUMBER}})
-    assert repr(checker_for(whole, "tool").check({"x": value}, None)["x"]) == expected
+    assert repr(checker_for(whole, "tool").check({"x": value})["x"]) == expected
 
 
 def test_a_reference_to_a_url_is_not_fetched():
     checker = checker_for(json.dumps({"properties": {"x": {"$ref": "http://127.0.0.1:9/"}}}), "t")
     with pytest.raises(Exception, match="Unresolvable"):
-        checker.check({"x": 1}, None)
+        checker.check({"x": 1})

@@ -8,7 +8,6 @@ import pytest
 from tests.support import (
     ADD,
     assistant,
-    build,
     frame,
     image,
     in_order,
@@ -21,7 +20,6 @@ from tests.support import (
 from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import (
     Call,
-    Compaction,
     Cut,
     Finish,
     Gate,
@@ -30,7 +28,7 @@ from turnfsm.executor.testing import (
     Spend,
     Thought,
 )
-from turnfsm.fsm import CompactionComplete, ToolCallComplete, ToolCallRequest
+from turnfsm.fsm import ToolCallComplete, ToolCallRequest
 
 responses_only = pytest.mark.parametrize("backend", ["responses"])
 chat_only = pytest.mark.parametrize("backend", ["chat"])
@@ -123,16 +121,6 @@ async def test_structured_output(executor, model):
 
 
 @responses_only
-async def test_compaction(executor, model):
-    model.add([Compaction(), "ok", Spend(100, 50)])
-    events = await turn(executor, config=extra(compaction_threshold=50_000))
-    (done,) = events.of(CompactionComplete)
-    assert (done.token_count, done.compacted_messages[-1]["type"]) == (150, "compaction")
-    assert "CompactionStarted" in events.kinds and "50000" in str(model.requests[0].body)
-    assert (await next_request(executor, model)).history[0]["type"] == "compaction"
-
-
-@responses_only
 async def test_content_is_normalised_without_touching_the_hosts_data(executor, model):
     picture = {**image(), "detail": "low", "filename": "a.png"}
     linked = {"type": "input_file", "file_id": "file-1"}
@@ -144,7 +132,7 @@ async def test_content_is_normalised_without_touching_the_hosts_data(executor, m
     before = json.dumps(messages)
     assert (await next_request(executor, model, messages)).history == [
         {"role": "user", "content": "q"},
-        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "a"}]},
+        {"type": "message", "role": "assistant", "content": "a"},
         user([{"type": "input_text", "text": "t"}, {**image(), "detail": "low"}, linked]),
     ]
     assert json.dumps(messages) == before
@@ -287,7 +275,7 @@ async def test_a_call_by_an_illegal_name_can_be_sent_back(executor, model):
     model.add(Call("multi_tool_use.parallel"), "ok", HttpError(400))
     assert (await turn(executor)).completion.name == "multi_tool_use.parallel"
     assert '"name": "multi_tool_use_parallel"' in json.dumps(model.requests[-1].body)
-    await turn(executor, "rejected, so that the next turn is seeded")
+    await turn(executor, "rejected")
     assert '"name": "multi_tool_use_parallel"' in json.dumps(
         (await next_request(executor, model)).body
     )
@@ -305,24 +293,6 @@ async def test_a_cut_stream_and_then_an_empty_reply(make, model):
     assert (await turn(executor)).response == "Hello world"
     assert "Hello" not in model.requests[-1].text
     assert (await next_request(executor, model)).text.count("Hello") == 1
-
-
-@responses_only
-async def test_a_compacted_session_goes_on_over_chat(make, model, tmp_path):
-    model.add([Compaction(), "the answer"])
-    async with make(state_dir=tmp_path) as executor:
-        await turn(executor, "the question")
-    async with build("chat", model.url, state_dir=tmp_path) as executor:
-        request = await next_request(executor, model)
-    assert in_order(request.text, "the question", "the answer", "the next prompt")
-
-
-@responses_only
-async def test_a_call_before_a_compaction_stays_with_its_output(executor, model):
-    model.add([Call("add", {"a": 1}), Compaction()], "ok")
-    await turn(executor, "hi", [ADD], tool_executor=echo)
-    kinds = [item["type"] for item in model.requests[-1].history]
-    assert kinds == ["compaction", "function_call", "function_call_output"]
 
 
 async def test_a_later_step_that_overflows_leaves_out_every_result(executor, model):
