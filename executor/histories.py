@@ -26,8 +26,8 @@ class Histories:
         return session.log.history if session and session.log else await self._store.history(key)
 
     async def sessions(self, prefix: str, limit: int, after: str | None) -> list[SessionInfo]:
-        after = None if after is None else _checked(after)
-        return await self._store.sessions(_checked(prefix), _count(limit, "limit"), after)
+        after = None if after is None else _checked(after, "after")
+        return await self._store.sessions(_checked(prefix, "prefix"), _count(limit, "limit"), after)
 
     async def fork(self, key: str, new_key: str, turns: int | None) -> None:
         source = await self.read(key)
@@ -76,9 +76,9 @@ class Histories:
         await asyncio.shield(self._sessions.in_line(_checked(key), change))
 
 
-def _checked(key: object) -> str:
+def _checked(key: object, name: str = "A session's key") -> str:
     if not isinstance(key, str):
-        raise invalid(f"A session's key must be a string, not {type(key).__name__}.")
+        raise invalid(f"{name} must be a string, not {type(key).__name__}.")
     return key
 
 

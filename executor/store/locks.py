@@ -1,10 +1,10 @@
 """Who holds a session: a file lock, which a holder that dies gives up at once."""
 
 import fcntl
-import hashlib
 import os
 from pathlib import Path
 
+from turnfsm.executor.store.records import digest
 from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import ErrorCode
 
@@ -21,9 +21,9 @@ os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 class SessionLock:
-    def __init__(self, folder: Path, key: bytes) -> None:
+    def __init__(self, folder: Path, key: str) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._path = folder / hashlib.sha256(key).hexdigest()
+        self._path = folder / digest(key).hex()
         while not self._take():
             self._close()
 
@@ -43,6 +43,9 @@ class SessionLock:
             self._close()
             message = "Another executor has this session open. It is free once that one closes it."
             raise Failure(ErrorCode.SESSION_LOCKED, message) from None
+        except OSError:
+            self._close()
+            raise
         return os.fstat(self._file).st_nlink > 0
 
     def _close(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from turnfsm.executor.store.records import Batch
+from turnfsm.executor.store.records import Batch, LogMissing
 from turnfsm.fsm.entries import Edited, Ended, Entry, Imported, Started
 from turnfsm.mapping.history.fold import History
 
@@ -38,9 +38,21 @@ class SessionLog:
     async def commit(self) -> None:
         """Returns when all that is appended by now is stored, or raises. Must not be cancelled."""
         async with self._writing:
-            if self._key is not None and (entries := self.unwritten[:]):
-                sync = any(isinstance(entry, _SYNCED) for entry in entries)
-                summary = (self.history.result, self.history.usage)
-                await self._write(Batch(self._key, self._written, entries, *summary, sync))
-                self._written += len(entries)
-                del self.unwritten[: len(entries)]
+            if not self.unwritten:
+                return
+            try:
+                await self._store(self._written, self.unwritten[:])
+            except LogMissing:
+                if self.history.result == "running":
+                    raise
+                # Between turns, the history that we hold can stand for the whole log.
+                whole = Imported(tuple(self.history.snapshot()), self.history.result)
+                await self._store(0, [whole])
+
+    async def _store(self, after: int, entries: Sequence[Entry]) -> None:
+        assert self._key is not None
+        covered, history = len(self.unwritten), self.history
+        sync = any(isinstance(entry, _SYNCED) for entry in entries)
+        await self._write(Batch(self._key, after, entries, history.result, history.usage, sync))
+        self._written = after + len(entries)
+        del self.unwritten[:covered]

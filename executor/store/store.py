@@ -1,36 +1,40 @@
 """An executor's stored sessions. Disk work runs on one thread, in order."""
 
 import asyncio
+import contextlib
 import sqlite3
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from turnfsm.executor.scratch import Scratch
 from turnfsm.executor.store import format1
-from turnfsm.executor.store.database import FILE, DamagedSession, Database
+from turnfsm.executor.store.database import Database, error_code
+from turnfsm.executor.store.folder import DatabaseSetAside, Folder, is_log_folder
 from turnfsm.executor.store.locks import SessionLock
 from turnfsm.executor.store.log import SessionLog
-from turnfsm.executor.store.records import Batch, SessionInfo, key_bytes
+from turnfsm.executor.store.records import Batch, DamagedSession, SessionInfo
 from turnfsm.fsm.causes import Failure
-from turnfsm.fsm.entries import Entry
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.mapping.history.fold import History
 
 T = TypeVar("T")
-_FOLDER = "log"
+_Queued = tuple[Batch, Future[None]]
+_HINTS = {  # SQLite does not pass on the system's reason
+    sqlite3.SQLITE_CANTOPEN: ". Too many open files, or no permission?",
+    sqlite3.SQLITE_IOERR: ". Is the disk full?",
+}
 
 
 class Store:
     def __init__(self, state_dir: Path | None, scratch: Scratch) -> None:
         self._state_dir = state_dir
-        self._scratch = scratch
+        self._folder = Folder(state_dir, scratch)
         self._thread = ThreadPoolExecutor(1, "turnfsm-store")
-        self._opened: Database | None = None
         self._locks: dict[str, SessionLock] = {}
-        self._queued: deque[tuple[Batch, Future[None]]] = deque()
+        self._queued: deque[_Queued] = deque()
 
     async def hold(self, key: str | None) -> SessionLog:
         """The caller is the session's only writer, until it lets go."""
@@ -46,39 +50,37 @@ class Store:
         return await self._run(self._history, key)
 
     async def sessions(self, prefix: str, limit: int, after: str | None) -> list[SessionInfo]:
-        return await self._run(lambda: self._database().sessions(prefix, limit, after))
+        return await self._run(self._folder.use, lambda db: db.sessions(prefix, limit, after))
 
     async def erase(self, key: str) -> None:
         await self._run(self._erase, key)
 
     async def close(self) -> None:
-        await self._run(self._close)
+        closing = self._submit(self._close)
+        self._thread.shutdown(wait=False)  # no job may follow, and open the database again
+        await _outcome(closing)
         self._thread.shutdown()
 
     async def _write(self, batch: Batch) -> None:
         written: Future[None] = Future()
         self._queued.append((batch, written))
-        self._thread.submit(self._write_queued)
+        self._submit(self._write_queued)
         await _outcome(written)
 
     async def _run(self, job: Callable[..., T], *args: object) -> T:
-        return await _outcome(self._thread.submit(job, *args))
+        return await _outcome(self._submit(job, *args))
+
+    def _submit(self, job: Callable[..., T], *args: object) -> Future[T]:
+        try:
+            return self._thread.submit(job, *args)
+        except RuntimeError as error:
+            raise Failure(ErrorCode.BACKEND_UNAVAILABLE, "The executor is closed.") from error
 
     # On the store's thread.
 
-    def _database(self) -> Database:
-        self._opened = self._opened or Database(self._folder())
-        return self._opened
-
-    def _folder(self) -> Path:
-        root = self._state_dir or self._scratch.path()
-        for folder in (root, root / _FOLDER):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return root / _FOLDER
-
     def _lock(self, key: str) -> None:
         if self._state_dir and key not in self._locks:
-            self._locks[key] = SessionLock(self._folder() / "locks", key_bytes(key))
+            self._locks[key] = SessionLock(self._folder.path() / "locks", key)
 
     def _unlock(self, key: str) -> None:
         if lock := self._locks.pop(key, None):
@@ -88,33 +90,39 @@ class Store:
         self._lock(key)
         try:
             try:
-                return SessionLog(key, self._migrated(key), self._write)
-            except (DamagedSession, format1.Damaged, LookupError) as damage:
-                self._database().set_aside(key)
-                if self._state_dir:
-                    format1.retire(self._state_dir, key)
-                return SessionLog(key, [], self._write, damage=str(damage))
+                return self._load(key)
+            except DatabaseSetAside as damage:
+                log = self._load(key)
+                log.damage = str(damage) if log.is_empty else None
+                return log
         except BaseException:
             self._unlock(key)
             raise
 
-    def _migrated(self, key: str) -> list[Entry]:
-        log = self._database().read(key)
-        if self._state_dir is None:
-            return log
-        if not log and (imported := format1.read(self._state_dir, key)):
-            log = [imported]
-            self._database().write([Batch(key, 0, log, imported.result, None, True)], sync=True)
-        format1.retire(self._state_dir, key)  # only now, so that a kill loses nothing
+    def _load(self, key: str) -> SessionLog:
+        try:
+            stored = self._folder.use(lambda db: db.read(key))
+            if not stored and self._state_dir and (old := format1.read(self._state_dir, key)):
+                stored = [old]
+                batch = Batch(key, 0, stored, old.result, None, sync=True)
+                self._folder.use(lambda db: db.write([batch]))
+            with _folding():
+                log = SessionLog(key, stored, self._write)
+        except (DamagedSession, format1.Damaged) as damage:
+            self._folder.use(lambda db: db.set_aside(key))
+            log = SessionLog(key, [], self._write, damage=str(damage))
+        if self._state_dir:
+            format1.retire(self._state_dir, key)  # only now, so that a kill loses nothing
         return log
 
     def _history(self, key: str) -> History:
         try:
-            log = self._database().read(key)
-            if not log and self._state_dir and (imported := format1.read(self._state_dir, key)):
-                log = [imported]
-            return History(log)
-        except (DamagedSession, format1.Damaged, LookupError) as damage:
+            stored = self._folder.use(lambda db: db.read(key))
+            if not stored and self._state_dir and (old := format1.read(self._state_dir, key)):
+                stored = [old]
+            with _folding():
+                return History(stored)
+        except (DamagedSession, format1.Damaged) as damage:
             message = f"The session's stored history is corrupt: {damage}"
             raise Failure(ErrorCode.BACKEND_UNAVAILABLE, message) from damage
 
@@ -123,29 +131,53 @@ class Store:
         try:
             if self._state_dir:
                 format1.erase(self._state_dir, key)
-            self._database().erase(key)
+            self._despite_damage(lambda db: db.erase(key))
         finally:
             self._unlock(key)
+        if copies := self._folder.damaged_copies():
+            raise Failure(
+                ErrorCode.BACKEND_UNAVAILABLE,
+                "The session is deleted, but a corrupt database that was set aside may still hold "
+                f"its text. Remove {', '.join(map(str, copies))} to erase that.",
+            )
 
     def _write_queued(self) -> None:
         """All the batches that have come meanwhile share one transaction, and one sync."""
-        group = [self._queued.popleft() for _ in range(len(self._queued))]
-        if not group:
-            return
-        batches = [batch for batch, _ in group]
+        if group := [self._queued.popleft() for _ in range(len(self._queued))]:
+            self._write_group(group)
+
+    def _write_group(self, group: Sequence[_Queued]) -> None:
         try:
-            sync = self._state_dir is not None and any(batch.sync for batch in batches)
-            self._database().write(batches, sync=sync)
+            self._despite_damage(lambda db: db.write([batch for batch, _ in group]))
         except Exception as error:
-            for _, written in group:
-                written.set_exception(error)
+            may_be_one_batch = len(group) > 1 and error_code(error) != sqlite3.SQLITE_BUSY
+            for batch, written in group:
+                if may_be_one_batch:
+                    self._write_group([(batch, written)])
+                else:
+                    written.set_exception(error)
         else:
             for _, written in group:
                 written.set_result(None)
 
+    def _despite_damage(self, job: Callable[[Database], None]) -> None:
+        try:
+            self._folder.use(job)
+        except DatabaseSetAside:
+            self._folder.use(job)
+
     def _close(self) -> None:
-        if self._opened:
-            self._opened.close()
+        self._folder.close()
+        for key in list(self._locks):
+            self._unlock(key)
+
+
+@contextlib.contextmanager
+def _folding() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise DamagedSession(f"its entries do not fit together: {error}") from error
 
 
 async def _outcome(job: Future[T]) -> T:
@@ -153,10 +185,10 @@ async def _outcome(job: Future[T]) -> T:
     try:
         return await asyncio.shield(asyncio.wrap_future(job))
     except (OSError, sqlite3.Error) as error:
-        message = f"The session store cannot be used: {error}"
+        message = f"The session store cannot be used: {error}{_HINTS.get(error_code(error), '')}"
         raise Failure(ErrorCode.BACKEND_UNAVAILABLE, message) from error
 
 
 def is_store_folder(path: Path) -> bool:
     """Whether any executor keeps sessions here."""
-    return (path.name == _FOLDER and (path / FILE).exists()) or format1.is_store_folder(path)
+    return is_log_folder(path) or format1.is_store_folder(path)
