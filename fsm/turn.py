@@ -164,6 +164,7 @@ class Turn(Model[TurnState, TurnTrigger]):
         call.fire(CallTrigger.REQUEST)
 
     def _compact(self) -> Entry:
+        self._words.fail_attempt()  # a reply can overflow the context after it has begun
         return entries.Compacting()
 
     def _stop(self, cause: Cause) -> None:

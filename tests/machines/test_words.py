@@ -1,70 +1,91 @@
-"""What a retried attempt repeats is dropped, and nothing else is."""
+"""A retried reply either repeats its text, which is then not said again, or takes it back."""
 
 import itertools
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnfsm.fsm.words import Words
+from tests.machines.bench import Bench
+from turnfsm.fsm import ModelRetry, TextChunk, TextWithdrawn, check_events
+from turnfsm.fsm.entries import Replied
+from turnfsm.fsm.messages import Origin
+from turnfsm.fsm.turn import TurnTrigger
+from turnfsm.mapping.history.fold import History
 
-FAIL, END = "<the attempt fails>", "<the reply ends>"
-
-
-def play(script):
-    """Returns what each piece of the script gave back."""
-    words = Words()
-    acts = {FAIL: words.fail_attempt, END: words.end_reply}
-    return [acts[piece]() if piece in acts else words.hear(piece) for piece in script]
+FAIL, END = "/", "."
 
 
-def shown(script):
-    return "".join(text for piece, text in zip(script, play(script), strict=True) if piece != FAIL)
+def play(bench, piece):
+    """Returns the piece's events: "+" is text, "-" is withdrawn text, "/" a retry's partial text."""
+    before = len(bench.events)
+    if piece == FAIL:
+        bench.turn.fire(TurnTrigger.RETRY, "cut")
+    elif piece == END:
+        bench.turn.reply(Replied(Origin("api", "model")))
+    else:
+        bench.turn.say(piece)
+    return "".join(map(written, bench.events[before:]))
+
+
+def written(event):
+    if isinstance(event, ModelRetry):
+        return f"/{event.partial_text}"
+    return {TextChunk: "+", TextWithdrawn: "-"}[type(event)] + event.text
 
 
 CASES = {
-    "no retry": [("a", "a"), ("a", "a"), (END, "")],
-    "a repeat": [("ab", "ab"), (FAIL, "ab"), ("a", ""), ("bc", "c"), ("ab", "ab")],
-    "a repeat and no more": [("ab", "ab"), (FAIL, "ab"), ("ab", ""), (END, "")],
-    "a continuation": [("ab", "ab"), (FAIL, "ab"), ("c", "c")],
-    "a false start": [("ab", "ab"), (FAIL, "ab"), ("a", ""), ("x", "ax")],
-    "half a repeat": [("ab", "ab"), (FAIL, "ab"), ("a", ""), (END, "a"), ("ab", "ab")],
-    "a failure with no text": [("ab", "ab"), (FAIL, "ab"), (FAIL, ""), ("abc", "c")],
-    "a failure in the repeat": [("ab", "ab"), (FAIL, "ab"), ("a", ""), (FAIL, "a"), ("abc", "c")],
-    "back to the first start": [("a", "a"), (FAIL, "a"), ("b", "b"), (FAIL, "b"), ("abc", "c")],
-    "back to the second start": [("a", "a"), (FAIL, "a"), ("b", "b"), (FAIL, "b"), ("bc", "c")],
-    "a repeat that grew": [("ab", "ab"), (FAIL, "ab"), ("aba", "a"), (FAIL, "aba"), ("abac", "c")],
-    "an earlier reply": [("a", "a"), (FAIL, "a"), (END, ""), (FAIL, ""), ("ab", "ab")],
-    "an earlier reply's text": [("a", "a"), (END, ""), ("b", "b"), (FAIL, "b")],
+    "no retry": ("a a .", ["+a", "+a", ""]),
+    "a repeat": ("ab / a bc ab", ["+ab", "/ab", "", "+c", "+ab"]),
+    "a repeat in three pieces": ("abc / a b c d", ["+abc", "/abc", "", "", "", "+d"]),
+    "a repeat and no more": ("a b / ab .", ["+a", "+b", "/ab", "", ""]),
+    "other words": ("ab / c d", ["+ab", "/ab", "-ab+c", "+d"]),
+    "a false start": ("ab / a x", ["+ab", "/ab", "", "-ab+ax"]),
+    "half a repeat": ("ab / a . ab", ["+ab", "/ab", "", "-ab+a", "+ab"]),
+    "a retry with no text": ("ab / . ab", ["+ab", "/ab", "-ab", "+ab"]),
+    "a failure with no text": ("ab / / abc", ["+ab", "/ab", "/", "+c"]),
+    "a failure in the repeat": ("ab / a / abc", ["+ab", "/ab", "", "/a", "+c"]),
+    "back to withdrawn words": ("a / b / ab", ["+a", "/a", "-a+b", "/b", "-b+ab"]),
+    "a repeat that grew": ("ab / aba / abac", ["+ab", "/ab", "+a", "/aba", "+c"]),
+    "an earlier reply is not repeated": ("a . / ab", ["+a", "", "/", "+ab"]),
+    "nor withdrawn": ("a . b / c", ["+a", "", "+b", "/b", "-b+c"]),
 }
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_each_piece_gives_what_is_known_to_be_new(case):
-    script = [piece for piece, _ in case]
-    assert list(zip(script, play(script), strict=True)) == case
+@pytest.mark.parametrize(("script", "expected"), CASES.values(), ids=CASES)
+def test_each_piece_gives_what_is_known_to_have_changed(script, expected):
+    bench = Bench().stream()
+    assert [play(bench, piece) for piece in script.split()] == expected
 
 
-def chunked(data, text):
-    cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
-    return [text[start:end] for start, end in itertools.pairwise(cuts)]
+@pytest.mark.parametrize(("again", "expected"), [("abc", "+c"), ("c", "-ab+c")])
+def test_a_reply_that_overflowed_midway_is_a_failed_attempt(again, expected):
+    bench = Bench().stream()
+    play(bench, "ab")
+    for trigger in (TurnTrigger.COMPACT, TurnTrigger.GIVE_UP, TurnTrigger.ASK):
+        bench.turn.fire(trigger)
+    assert play(bench, again) == expected
 
 
-@given(st.data(), st.lists(st.characters(categories=["L"]), min_size=1, max_size=12, unique=True))
-def test_the_text_comes_once_however_attempts_are_cut_and_restarted(data, letters):
-    # The letters differ, or a continuation could not be told from a repeat.
-    text = "".join(letters)
-    stops = sorted(data.draw(st.sets(st.integers(1, len(text)))) | {len(text)})
-    script, starts, reached = [], [], 0
-    for stop in stops:
-        start = data.draw(st.sampled_from([*starts, reached]))
-        script += [*chunked(data, text[start:stop]), FAIL]
-        starts.append(start)
-        reached = stop
-    assert shown([*script[:-1], END]) == text
+attempts = st.lists(st.text("ab", min_size=1, max_size=3), max_size=3)  # few letters, many repeats
+replies = st.lists(attempts, min_size=1, max_size=4)
 
 
-@given(st.data(), st.text("ab", min_size=1, max_size=6), st.text("ab", max_size=8))
-def test_a_retry_loses_only_a_whole_repeat(data, first, second):
-    script = [*chunked(data, first), FAIL, *chunked(data, second), END]
-    assert shown(script) == first + second.removeprefix(first)
+@settings(max_examples=300, derandomize=True)
+@given(st.lists(replies, min_size=1, max_size=3))
+def test_only_each_replys_last_attempt_stands_and_no_repeat_is_withdrawn(turn):
+    bench, kept = Bench().stream(), []
+    for reply in turn:
+        standing = ""
+        for number, attempt in enumerate(reply, 1):
+            is_last, text = number == len(reply), "".join(attempt)
+            events = "".join(play(bench, piece) for piece in [*attempt, END if is_last else FAIL])
+            may_yet_repeat = standing.startswith(text) and not is_last
+            assert ("-" not in events) == (text.startswith(standing) or may_yet_repeat)
+            standing = standing if may_yet_repeat else text
+        kept.append(standing)
+    bench.turn.halted()
+    check_events(bench.events)
+    assert getattr(bench.events[-1], "response", "") == "".join(kept)
+    history = History(bench.log)
+    assert [message.text for message in history.messages] == list(itertools.compress(kept, kept))
