@@ -67,10 +67,6 @@ class LeftOut(_Entry, frozen=True):
     part: Literal["message", "attachments", "results"]
 
 
-class Restored(_Entry, frozen=True):
-    indexes: tuple[int, ...]
-
-
 class Imported(_Entry, frozen=True):
     """The first entry of a fork, or of a session from an older format."""
 
@@ -83,7 +79,7 @@ class Imported(_Entry, frozen=True):
 
 class Began(_Entry, frozen=True):
     turn: str
-    changes: tuple[Edited | Restored, ...]
+    changes: tuple[Edited, ...]
 
 
 class Denied(_Entry, frozen=True):
@@ -251,7 +247,7 @@ class Failed(_Entry, frozen=True):
 
 Ended = Finished | Cancelled | Failed
 Entry = (
-    (Edited | LeftOut | Restored | Imported)
+    (Edited | LeftOut | Imported)
     | (Began | Denied | Steered | Asked | Billed | Replied | Compacting | Compacted)
     | (Text | Reasoning | Withdrawn | Retried)
     | (Requested | Started | Detached | Completed | Answered)

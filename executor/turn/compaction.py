@@ -45,16 +45,18 @@ async def _summarise(lines: list[summaries.Line], model: Model) -> str:
         try:
             summary, lines = await model.retrying(partial(_ask, request, model)), rest
         except Failure as failure:
-            # On a local server, a reply is cut off when it fills the rest of the context.
-            too_long = failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED or "max_tokens" in str(
-                failure
-            )
-            if not too_long or (size := size // 2) < _SMALLEST_PART:
+            if not _is_too_long(failure) or (size := size // 2) < _SMALLEST_PART:
                 raise
         else:
             if not summary:
                 raise Failure(ErrorCode.EMPTY_RESPONSE, "The model gave no summary.")
     return summary
+
+
+def _is_too_long(failure: Failure) -> bool:
+    # On a local server, a reply is cut off when it fills the rest of the context.
+    is_cut_off = failure.code == ErrorCode.LIMIT_EXCEEDED and "max_tokens" in str(failure)
+    return is_cut_off or failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED
 
 
 async def _ask(request: Message, model: Model) -> str:

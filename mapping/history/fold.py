@@ -37,7 +37,10 @@ class History:
     def snapshot(self) -> list[Message]:
         """The messages as they would stand if the running turn went no further."""
         cut = [Message("assistant", ("".join(self._text),), cut=True)] if self._text else []
-        return [*self.messages, *cut, *self.waiting]
+        messages = [*self.messages, *cut, *self.waiting]
+        for call_id in self._detached:  # only a turn whose host is lost leaves one unswept
+            _update(messages, call_id, report=OUTCOME_UNKNOWN)
+        return messages
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -84,9 +87,6 @@ class History:
             case entries.LeftOut():
                 for index in entry.indexes:
                     self.messages[index] = _without(self.messages[index], entry.part)
-            case entries.Restored():
-                for index in entry.indexes:
-                    self.messages[index] = replace(self.messages[index], left_out="")
             case entries.Imported():
                 self.messages, self.result = list(entry.messages), entry.result
                 replies = (i for i, m in enumerate(self.messages) if m.role == "assistant")
@@ -115,12 +115,7 @@ class History:
             )
 
     def _update(self, call_id: str, **outcome: Any) -> None:
-        for index in reversed(range(len(self.messages))):
-            message = self.messages[index]
-            if any(call.id == call_id for call in message.calls):
-                calls = (replace(c, **outcome) if c.id == call_id else c for c in message.calls)
-                self.messages[index] = replace(message, calls=tuple(calls))
-                return
+        _update(self.messages, call_id, **outcome)
 
     def _end(self, result: TurnResult) -> None:
         self._close_turn()
@@ -128,9 +123,7 @@ class History:
         self.rejections = self.rejections + 1 if result == "rejected" else 0
 
     def _close_turn(self) -> None:
-        for call_id in self._detached:  # its host was lost, or it would have been swept
-            self._update(call_id, report=OUTCOME_UNKNOWN)
-        if self._text or self.waiting:
+        if self._text or self.waiting or self._detached:
             self.messages = self.snapshot()
         self._text, self.waiting, self._detached, self._told = [], [], set(), set()
 
@@ -151,6 +144,15 @@ class History:
             inside = stop < self.accepted
             self.accepted = self.accepted + len(messages) - (stop - start) if inside else start
         self.messages[start:stop] = messages
+
+
+def _update(messages: list[Message], call_id: str, **outcome: Any) -> None:
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if any(call.id == call_id for call in message.calls):
+            calls = (replace(c, **outcome) if c.id == call_id else c for c in message.calls)
+            messages[index] = replace(message, calls=tuple(calls))
+            return
 
 
 def _without(message: Message, part: str) -> Message:

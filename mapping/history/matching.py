@@ -1,57 +1,103 @@
-"""Which of a transcript's user messages are which of the history's."""
+"""Which parts of a host's transcript are which of the history's.
 
-from collections.abc import Sequence
-from itertools import pairwise
+The history is split into exchanges. Each begins with a prompt that any transcript must have, and
+holds all that came before the next: replies, and the messages that a host may or may not keep.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, zip_longest
+
+from attrs import frozen
 
 from turnfsm.fsm.messages import Message
 
-Pair = tuple[int, int]  # an index into the history, and one into the transcript
+Messages = Sequence[Message]
 
 _RUNS_TRIED = 32  # bounds the work where a user has said "yes" a thousand times
 
 
-def match(ours: Sequence[Message], theirs: Sequence[Message]) -> list[Pair]:
+@frozen
+class Match:
+    """Exchanges, as we have them and as the host does. The first is what precedes its prompts."""
+
+    pairs: list[tuple[Messages, Messages]]  # the host's side of the last runs to its end
+    trimmed: bool  # the host has left out our first prompt
+    later: Messages  # our messages after the last pair
+    agreeing: int  # how many of the pairs have the same answer
+
+
+def match(ours: Messages, theirs: Messages, *, may_be_trimmed: bool) -> Match:
     """From the start or, if the host has trimmed its transcript, as a run from further on."""
-    logged, given = user_places(ours), user_places(theirs)
-    if not (logged and given):
-        return []
-
-    def merit(pairs: list[Pair]) -> tuple[int, int]:
-        # The same words can be said twice, so the answers tell the runs apart.
-        turns = [pair for pair in pairs if not ours[pair[0]].steers]
-        agreeing = sum(words(ours[a:b]) == words(theirs[c:d]) for (a, c), (b, d) in pairwise(turns))
-        return agreeing, len(pairs)
-
-    starts = [n for n in range(1, len(logged)) if ours[logged[n]].parts == theirs[given[0]].parts]
-    starts.sort(key=lambda n: abs(len(logged) - n - len(given) + 1))  # a window ends at the end
-    runs = [_run(ours, theirs, logged[n:], given) for n in (0, *starts[:_RUNS_TRIED])]
-    return max(runs, key=merit) if len(runs) > 1 else runs[0]
+    starts = [_with_notices(ours, i) for i, message in enumerate(ours) if is_required(message)]
+    exchanges = [ours[start:stop] for start, stop in pairwise([0, *starts, len(ours)])]
+    firsts = [
+        first
+        for first in range(1, len(starts) if may_be_trimmed else 0)
+        if _next_prompt(exchanges[first], exchanges[first + 1], theirs, 0)[1]
+    ]
+    window = len(starts) - sum(message.role == "user" for message in theirs) + 1
+    firsts.sort(key=lambda first: abs(first - window))  # most often it reaches our end
+    runs = (_run(exchanges, theirs, first) for first in (0, *firsts[:_RUNS_TRIED]))
+    # The same words can be said twice, so the answers tell the runs apart.
+    return max(runs, key=lambda run: (run.agreeing, len(run.pairs)))
 
 
-def is_optional(message: Message) -> bool:
-    """Whether a host may well have no such message in its transcript."""
-    return message.steers or bool(message.left_out)
+def is_required(message: Message) -> bool:
+    """A host need not keep notices, steering, or prompts that were refused."""
+    return message.role == "user" and not (message.steers or message.left_out)
 
 
-def user_places(messages: Sequence[Message]) -> list[int]:
-    return [index for index, message in enumerate(messages) if message.role == "user"]
-
-
-def words(messages: Sequence[Message]) -> str:
+def words(messages: Messages) -> str:
     """What the assistant said, however a host has split or joined it."""
     return "".join("".join(m.text.split()) for m in messages if m.role == "assistant")
 
 
-def _run(
-    ours: Sequence[Message], theirs: Sequence[Message], logged: list[int], given: list[int]
-) -> list[Pair]:
-    pairs: list[Pair] = []
-    places = iter(logged)
-    for index in given:
-        for place in places:
-            if ours[place].parts == theirs[index].parts:
-                pairs.append((place, index))
-                break
-            if not is_optional(ours[place]):
-                return pairs
-    return pairs
+def _run(exchanges: list[Messages], theirs: Messages, first: int) -> Match:
+    pairs: list[tuple[Messages, Messages]] = []
+    start = after_prompt = agreeing = 0
+    for exchange, following in zip_longest(exchanges[first:], exchanges[first + 1 :], fillvalue=()):
+        agrees, goes_on, index = _next_prompt(exchange, following, theirs, after_prompt)
+        agreeing += agrees and bool(pairs)
+        stop = _with_notices(theirs, index) if goes_on else len(theirs)
+        while stop < index and _has(exchange, theirs[stop]) and not _has(following, theirs[stop]):
+            stop += 1  # that notice came before the prompt, not with it
+        pairs.append((exchange, theirs[start:stop]))
+        if not goes_on:
+            break
+        start, after_prompt = stop, index + 1
+    later = [message for exchange in exchanges[first + len(pairs) :] for message in exchange]
+    return Match(pairs, first > 0, later, agreeing)
+
+
+def _next_prompt(
+    exchange: Messages, following: Messages, theirs: Messages, start: int
+) -> tuple[bool, bool, int]:
+    """Whether the host has our answer, whether our next prompt follows it, and where it ends.
+
+    There is a choice if that prompt has the same words as, say, one that was denied just before.
+    """
+    prompt, answer = next((m.parts for m in following if is_required(m)), None), words(exchange)
+    optional = [m.parts for m in exchange if m.role == "user" and not is_required(m)]
+
+    def endings() -> Iterator[tuple[bool, int]]:
+        for index in range(start, len(theirs)):
+            if theirs[index].role == "user":
+                parts = theirs[index].parts
+                yield parts == prompt, index
+                if parts not in optional:
+                    return
+                optional.remove(parts)
+        yield False, len(theirs)
+
+    return max((words(theirs[start:i]) == answer, goes_on, i) for goes_on, i in endings())
+
+
+def _has(messages: Messages, notice: Message) -> bool:
+    return any(message.role == "notice" and message.parts == notice.parts for message in messages)
+
+
+def _with_notices(messages: Messages, prompt: int) -> int:
+    """Where a prompt begins, with the notices that came with it."""
+    while prompt and messages[prompt - 1].role == "notice" and not messages[prompt].opens_turn:
+        prompt -= 1
+    return prompt

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from turnfsm.fsm.messages import Message
-from turnfsm.mapping.history.context import shown, turn_start
+from turnfsm.mapping.history.context import prompt_of_turn, shown, turn_start
 
 INSTRUCTIONS = (
     "You summarise a conversation between a user and an assistant, so that the assistant can go "
@@ -25,10 +25,10 @@ def to_compact(messages: Sequence[Message], api: str) -> tuple[int, list[Line]]:
     The running turn's prompt stays, and so does its last reply, with those results.
     """
     indexes, start = shown(messages, api), turn_start(messages, len(messages))
-    place = max([start, *(index for index in indexes if index > start and messages[index].calls)])
+    place = max([start, *(index for index in indexes if messages[index].role == "assistant")])
     covered = [index for index in indexes if index < place]
-    stays = (index >= start and messages[index].role != "assistant" for index in covered)
-    if all(kept or messages[i].role == "summary" for i, kept in zip(covered, stays, strict=True)):
+    stays = prompt_of_turn(messages, len(messages))
+    if all(index in stays or messages[index].role == "summary" for index in covered):
         return place, []
     if any(messages[index].role == "summary" and messages[index].origin for index in covered):
         covered = [index for index in shown(messages, "") if index < place]  # it cannot be quoted

@@ -1,186 +1,154 @@
-"""What a turn's messages do to a session's history. docs/sessions.md has the rules in words."""
+"""What a turn's messages do to a session's history. docs/sessions.md has the rules in words.
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+The rules give the history as it should now stand, and the log gets the difference.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
 
 from attrs import frozen
 from msgspec.structs import replace
 
-from turnfsm.fsm.entries import Edited, Restored
+from turnfsm.fsm.entries import Edited
 from turnfsm.fsm.messages import Message, TurnResult
-from turnfsm.mapping.history.context import prompt_of_turn, turn_start
-from turnfsm.mapping.history.matching import Pair, is_optional, match, user_places, words
-
-Change = Edited | Restored
+from turnfsm.mapping.history.matching import Match, Messages, is_required, match, words
+from turnfsm.mapping.history.merging import adopted, after_last_reply, retold, with_unique_ids
 
 
 @frozen
 class Plan:
-    changes: tuple[Change, ...]  # from the history's end backwards, so that indexes hold
-    asked: Sequence[Message]  # what the policy is to judge
+    changes: tuple[Edited, ...]  # from the history's end backwards, so that indexes hold
+    asked: Messages  # what the policy is to judge
 
 
-def plan_turn(
-    ours: Sequence[Message], result: TurnResult, theirs: Sequence[Message], *, whole: bool
-) -> Plan:
-    unsure = not whole and all(message.role != "assistant" for message in theirs)
-    if unsure and len(theirs) == 1 and result in ("complete", "cancelled"):
+def plan_turn(ours: Messages, result: TurnResult, theirs: Messages, *, whole: bool) -> Plan:
+    whole = whole or any(message.role == "assistant" for message in theirs)
+    if not whole and len(theirs) == 1 and result == "complete":  # the usual case, made quick
         return _continue(ours, theirs)
-    pairs = match(ours, theirs)
-    if unsure and not _is_transcript(ours, theirs, pairs):
+    found = match(ours, theirs, may_be_trimmed=whole)
+    last, rest = found.pairs[-1]
+    known, new = _recognise(last, rest)
+    is_repeat = new == len(rest)
+    carries_on = is_repeat and not found.later and _is_unfinished(last, known, result)
+    if not (whole or _is_transcript(found, known, carries_on, result)):
         return _continue(ours, theirs)
-    if not pairs:
-        added = _as_new(theirs, ours)
-        return Plan((Edited(0, len(ours), added),), _unanswered(added))
 
-    place, index = pairs[-1]
-    later = (i for i in range(place + 1, len(ours)) if ours[i].role == "user")
-    end = next((i for i in later if not is_optional(ours[i])), len(ours))
-    new = _first_new(ours[place:end], theirs, index)
-    turns = [pair for pair in pairs if pair == pairs[0] or not ours[pair[0]].steers]
-    if new < len(theirs):
-        added = _as_new(theirs[new:], ours[end:])
-        last: list[Change] = [Edited(end, len(ours), added)]
-        turns, asked = [*turns, (end, new)], _unanswered(added)
-    elif end == len(ours) and result != "complete" and _is_last_turn(ours, place):
-        last, asked = _carry_on(ours, theirs[index + 1 :]), _unanswered(theirs)
+    # A list with no reply in it says nothing about ours.
+    merged = retold if whole else lambda exchange, _: exchange
+    wanted: list[Message] = []
+    for number, (exchange, told) in enumerate(found.pairs[:-1]):
+        is_cut = found.trimmed and not number
+        wanted += adopted(told, exchange) if is_cut else merged(exchange, told)
+    if is_repeat:
+        start = _turn_start(last, max(known.values()))
+        first = min(index for index, place in known.items() if place >= start)
+        turn, asked = _repeat(last, rest, known, carries_on)
+        wanted += [*merged(last[:start], rest[:first]), *turn]
     else:
-        # Regenerate: the host's own last messages take the place of ours, and of their answer.
-        start = len(theirs) - len(_unanswered(theirs[index:]))
-        place += start > index and _notice_turn(ours[place:end])
-        again = [replace(ours[place], left_out=""), *theirs[start + 1 :]]
-        last, asked = [Edited(place, len(ours), tuple(again))], _unanswered(theirs)
-        turns = [*(pair for pair in turns if pair[0] < place), (place, start)]
-    return Plan((*last, *([] if unsure else _earlier_edits(ours, theirs, turns))), asked)
+        unknown = [message for place, message in enumerate(last) if place not in known.values()]
+        added = adopted(rest[new:], [*unknown, *found.later], ends_in_prompt=True)
+        asked = [message for message in added[after_last_reply(added) :] if not message.left_out]
+        wanted += [*merged(last, rest[:new]), *added]
+    return Plan(tuple(_difference(ours, with_unique_ids(wanted)))[::-1], asked)
 
 
-def denied(ours: Sequence[Message], asked: Sequence[Message]) -> tuple[Message, ...]:
+def denied(ours: Messages, asked: Messages) -> tuple[Message, ...]:
     """What to log of a denied turn: nothing, if that was the last to be denied too."""
     marked = [replace(m, left_out="denied", opens_turn=not n) for n, m in enumerate(asked)]
     return () if list(ours[-len(marked) :]) == marked else tuple(marked)
 
 
-def _continue(ours: Sequence[Message], theirs: Sequence[Message]) -> Plan:
-    added = _as_new(theirs, ())
-    return Plan((Edited(len(ours), len(ours), added),), _unanswered(added))
+def _continue(ours: Messages, theirs: Messages) -> Plan:
+    added = adopted(theirs, ())
+    asked = [message for message in added if not message.left_out]
+    return Plan((Edited(len(ours), len(ours), tuple(added)),), asked)
 
 
-def _is_transcript(ours: Sequence[Message], theirs: Sequence[Message], pairs: list[Pair]) -> bool:
-    """Of a list with no answer in it: does it begin with our whole first turn, or add to it?"""
-    required = [place for place in user_places(ours) if not is_optional(ours[place])]
-    if not pairs or (required and required[0] < pairs[0][0]):
+def _recognise(ours: Messages, theirs: Messages) -> tuple[dict[int, int], int]:
+    """Our place for each of the host's prompts and notices, and where its new messages begin."""
+    unanswered, said = after_last_reply(theirs), words(theirs)
+    # What the host asks now is none of the messages that its own transcript goes on to answer.
+    earliest = bisect_left(range(len(ours)), True, key=lambda n: words(ours[:n]).startswith(said))
+    free = {place: (m.role, m.parts) for place, m in enumerate(ours) if m.role != "assistant"}
+    known: dict[int, int] = {}
+    new = 0
+    for index, message in enumerate(theirs):
+        is_asked = index >= unanswered and (message.role == "notice" or index == len(theirs) - 1)
+        twins = (place for place, key in free.items() if key == (message.role, message.parts))
+        if (place := next((p for p in twins if p >= earliest or not is_asked), None)) is not None:
+            known[index] = place
+            del free[place]
+        elif message.role == "user":
+            return known, new
+        if place is not None or message.role == "assistant":
+            new = index + 1
+    # A notice after a prompt that awaits its answer does not make it another turn.
+    place = known.get(new - 1)
+    awaits = place is not None and place >= earliest and not ours[place].left_out
+    return known, len(theirs) if awaits else new
+
+
+def _is_unfinished(last: Messages, known: dict[int, int], result: TurnResult) -> bool:
+    """Whether what the host repeats is the session's latest turn, and that did not complete."""
+    later = last[max(known.values()) + 1 :]
+    return result != "complete" and not any(m.opens_turn and m.left_out != "denied" for m in later)
+
+
+def _is_transcript(
+    found: Match, known: dict[int, int], carries_on: bool, result: TurnResult
+) -> bool:
+    """Of a list with no reply in it: does it begin with our first turn, or come after our last?"""
+    prompts = sum(message.role == "user" for _, told in found.pairs for message in told)
+    last, rest = found.pairs[-1]
+    adds_prompt = any(m.role == "user" and index not in known for index, m in enumerate(rest))
+    if not known or (found.later and not (adds_prompt and any(map(is_required, last)))):
         return False
-    unmatched = next((place for place in required if place > pairs[-1][0]), None)
-    return unmatched is None or (
-        ours[unmatched].opens_turn and len(pairs) < len(user_places(theirs))
-    )
+    if adds_prompt:
+        return not found.later or found.later[0].opens_turn
+    return prompts > 1 or (carries_on and result != "cancelled")
 
 
-def _first_new(turn: Sequence[Message], theirs: Sequence[Message], matched: int) -> int:
-    """Where the host's messages go beyond the turn of the last user message that matches."""
-    rest = range(matched + 1, len(theirs))
-    if new_user := next((i for i in rest if theirs[i].role == "user"), None):
-        return new_user - len(_unanswered(theirs[matched + 1 : new_user]))
-    notices = _unanswered(theirs[matched + 1 :])
-    if len(notices) == len(rest):  # the host has no answer to that user message
-        return len(theirs)
-    opener = _notice_turn(turn)
-    is_repeat = opener and turn[opener].parts == notices[0].parts
-    if is_repeat and words(turn[:opener]) == words(theirs[matched:]):
-        return len(theirs)
-    return len(theirs) - len(notices)
+def _repeat(
+    ours: Messages, theirs: Messages, known: dict[int, int], carries_on: bool
+) -> tuple[list[Message], list[Message]]:
+    """The turn that the host asks for again, as it is to stand, and what is asked of it."""
+    latest, unanswered = max(known.values()), after_last_reply(theirs)
+    start, stop = _turn_start(ours, latest), latest + 1
+    while carries_on and stop < len(ours) and not ours[stop].opens_turn:
+        stop += 1
+    turn = dict(enumerate(ours[start:stop], start))
+    asked, notices = [], []
+    for index in range(unanswered, len(theirs)):
+        if index not in known:
+            notices.append(theirs[index])
+        elif (message := turn.get(known[index])) and message.left_out in (
+            "",
+            ours[latest].left_out,
+        ):
+            if message.left_out or (message.attachments_left_out and not carries_on):
+                turn[known[index]] = replace(message, left_out="", attachments_left_out=False)
+            asked.append(turn[known[index]])
+    kept = [message for message in turn.values() if not message.cut]
+    if kept[-1].role == "assistant" and not kept[-1].calls:  # it failed after that reply
+        kept.pop()
+    return [*kept, *notices], [*asked, *notices]
 
 
-def _notice_turn(turn: Sequence[Message]) -> int:
-    """Where the last turn that a notice opened begins, or 0."""
-    return max((i for i, m in enumerate(turn) if m.role == "notice" and m.opens_turn), default=0)
+def _turn_start(messages: Messages, place: int) -> int:
+    return next((index for index in range(place, 0, -1) if messages[index].opens_turn), 0)
 
 
-def _is_last_turn(ours: Sequence[Message], place: int) -> bool:
-    """Whether no user message has opened a turn since this one, not even one that was rejected."""
-    start = turn_start(ours, len(ours))
-    return ours[place].left_out != "denied" and (start <= place or ours[start].role == "notice")
-
-
-def _carry_on(ours: Sequence[Message], tail: Sequence[Message]) -> list[Change]:
-    """The unfinished turn keeps its calls, and loses the words that it broke off in."""
-    start, prompt = turn_start(ours, len(ours)), prompt_of_turn(ours, len(ours))
-    sent = [ours[index].parts for index in prompt]
-    notices = tuple(notice for notice in _unanswered(tail) if notice.parts not in sent)
-    last = max(index for index in range(start, len(ours)) if ours[index].left_out != "denied")
-    unfinished = [
-        index
-        for index in range(start, len(ours))
-        if ours[index].cut or (index == last and words([ours[index]]) and not ours[index].calls)
-    ]
-    return [
-        Restored(tuple(index for index in prompt if ours[index].left_out == "rejected")),
-        Edited(len(ours), len(ours), notices),
-        *(Edited(index, index + 1) for index in reversed(unfinished)),
-    ]
-
-
-def _earlier_edits(
-    ours: Sequence[Message], theirs: Sequence[Message], turns: list[Pair]
-) -> Iterator[Edited]:
-    for (start, first), (stop, last) in reversed(list(pairwise(turns))):
-        if (answer := _answer(ours[start + 1 : stop], theirs[first + 1 : last])) is not None:
-            yield Edited(start + 1, stop, answer)
-    place, index = turns[0]
-    before, greeting = ours[:place], tuple(theirs[:index])
-    if any(m.role == "user" and not is_optional(m) for m in before):
-        yield Edited(0, place, _as_new(greeting, ()))  # a trim
-    elif (answer := _answer(before, greeting)) is not None:
-        yield Edited(0, place, answer)
-
-
-def _answer(ours: Sequence[Message], theirs: Sequence[Message]) -> tuple[Message, ...] | None:
-    """What followed a user message, if the host tells it otherwise. Our calls stay."""
-    if (calls := _calls(theirs)) and calls != _calls(ours):
-        return tuple(theirs)
-    if words(ours) == words(theirs):
-        return None
-    texts = deque(message for message in theirs if words([message]))
-    kept = []
-    for message in ours:
-        if message.role == "assistant" and texts and words([texts[0]]) == words([message]):
-            kept.append(message)
-            texts.popleft()
-        elif message.calls:
-            kept.append(replace(message, parts=()))
-        elif message.role in ("user", "notice"):
-            kept.append(message)
-    return (*kept, *(Message("assistant", message.parts) for message in texts))
-
-
-def _calls(messages: Sequence[Message]) -> list[tuple[str, str, str]]:
-    return [(call.name, call.arguments, call.report) for m in messages for call in m.calls]
-
-
-def _as_new(messages: Sequence[Message], replaced: Sequence[Message]) -> tuple[Message, ...]:
-    """Marks where turns open. What was left out stays out, unless it is what is now asked."""
-    marks = defaultdict[object, deque[Message]](deque)
-    for message in replaced:
-        if message.role == "user":
-            marks[message.parts].append(message)
-    added: list[Message] = []
-    for index, message in enumerate(messages):
-        if message.role != "assistant" and not message.steers:
-            opens = not added or added[-1].role == "assistant" or bool(added[-1].left_out)
-            message = replace(message, opens_turn=opens)
-        if message.role == "user" and marks[message.parts] and index < len(messages) - 1:
-            known = marks[message.parts].popleft()
-            left_out = known.left_out or message.left_out
-            stripped = known.attachments_left_out or message.attachments_left_out
-            message = replace(message, left_out=left_out, attachments_left_out=stripped)
-        added.append(message)
-    return tuple(added)
-
-
-def _unanswered(messages: Sequence[Message]) -> list[Message]:
-    """The run of user messages and notices at the end, without those that are left out."""
-    start = len(messages)
-    while start and messages[start - 1].role != "assistant" and not messages[start - 1].left_out:
-        start -= 1
-    return list(messages[start:])
+def _difference(ours: Messages, wanted: Messages) -> Iterator[Edited]:
+    """A message that is to stay is the very same object."""
+    places = {id(message): place for place, message in enumerate(ours)}
+    start, added = 0, list[Message]()
+    for message in wanted:
+        place = places.get(id(message), -1)
+        if place < start:
+            added.append(message)
+            continue
+        if added or start < place:
+            yield Edited(start, place, tuple(added))
+        start, added = place + 1, []
+    if added or start < len(ours):
+        yield Edited(start, len(ours), tuple(added))
