@@ -23,10 +23,10 @@ from turnfsm.executor.sessions import Sessions
 from turnfsm.executor.store.records import SessionInfo
 from turnfsm.executor.store.store import Store
 from turnfsm.executor.tasks import Tasks
-from turnfsm.executor.tools import HostTool, HostTools, parse_tools
+from turnfsm.executor.tools import HostTools, parse_tools
 from turnfsm.executor.turn.driver import Driver
 from turnfsm.executor.turn.port import Backend
-from turnfsm.executor.turn.request import TurnRequest
+from turnfsm.executor.turn.request import TurnRequest, agent_for, model_names
 from turnfsm.executor.turn.tasks import as_failure
 from turnfsm.fsm.causes import Cancel, Failure
 from turnfsm.fsm.events import Ending, ErrorCode, Event, ToolCallRequest
@@ -36,8 +36,6 @@ from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.history.export import export
 from turnfsm.mapping.messages import HostMessages, parse_messages, session_key
-from turnfsm.mapping.settings import AgentSpec, parse_extras
-from turnfsm.mapping.text import well_formed
 
 logger = logging.getLogger("turnfsm")
 
@@ -50,6 +48,7 @@ class Executor:
         backend: Backend,
         *,
         model: str | None,
+        fallback_models: Sequence[str],
         tool_executor: ToolExecutor | None,
         approver: Approver | None,
         policy: Policy | None,
@@ -59,6 +58,7 @@ class Executor:
     ) -> None:
         self._backend = backend
         self._model = model
+        self._fallback_models = fallback_models
         self._tool_executor = tool_executor
         self._approver = approver
         self._policy = policy
@@ -95,15 +95,16 @@ class Executor:
     ) -> AsyncGenerator[Event, None]:
         """Yields a turn's events. The last, and only the last, is its ending."""
         events: asyncio.Queue[Event] = asyncio.Queue()
-        turn_id, key = os.urandom(8).hex(), None
+        turn_id, key, limits = os.urandom(8).hex(), None, self._limits
         try:
             key = session_key(messages, session_id)
             runnable = parse_tools(tools, tool_executor or self._tool_executor)
             request = TurnRequest(
                 key,
-                parse_messages(messages, self._limits.prompt_size),
+                parse_messages(messages, limits.prompt_size),
                 whole_transcript,
-                self._agent(runnable, system_prompt, config or ExecutorConfig()),
+                agent_for(config or ExecutorConfig(), self._model, system_prompt, runnable, limits),
+                model_names(self._fallback_models),
                 runnable,
                 approver or self._approver,
                 policy or self._policy,
@@ -219,22 +220,6 @@ class Executor:
 
     def max_context_tokens(self) -> int | None:
         return None
-
-    def _agent(
-        self, tools: Mapping[str, HostTool], system_prompt: str | None, config: ExecutorConfig
-    ) -> AgentSpec:
-        try:
-            model, extra = config.model or self._model, config.extra
-        except AttributeError:
-            raise invalid("config must be an ExecutorConfig.") from None
-        if not isinstance(model, str | None) or not isinstance(system_prompt, str | None):
-            raise invalid("The model and the system prompt must be strings.")
-        if model and not (model.isprintable() and model == model.strip()):
-            raise invalid(f"{model!r} is not a model's name.")
-        if len(system_prompt or "") > self._limits.prompt_size:
-            raise invalid("The system prompt is too long (Limits.prompt_size).")
-        specs = tuple(tool.spec for tool in tools.values())
-        return AgentSpec(model, well_formed(system_prompt or ""), specs, parse_extras(extra))
 
     def _require_usable(self, waits_for: str | None = None) -> None:
         if self._closing:

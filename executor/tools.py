@@ -14,7 +14,8 @@ from pydantic.fields import FieldInfo
 from turnfsm.executor.callbacks import ToolExecutor, invoke
 from turnfsm.mapping.arguments import ArgumentChecker, checker_for
 from turnfsm.mapping.errors import invalid
-from turnfsm.mapping.settings import ToolSpec, to_schema_json
+from turnfsm.mapping.schemas import to_schema_json
+from turnfsm.mapping.settings import ToolSpec
 from turnfsm.mapping.text import describe, well_formed
 
 HostTools = Sequence[Mapping[str, Any] | Callable[..., Any]]

@@ -23,6 +23,7 @@ class ErrorCode(StrEnum):
     CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
     AUTHENTICATION_ERROR = "authentication_error"
     INVALID_REQUEST = "invalid_request"
+    INVALID_OUTPUT = "invalid_output"
     CONTENT_BLOCKED = "content_blocked"
     POLICY_DENIED = "policy_denied"
     LIMIT_EXCEEDED = "limit_exceeded"

@@ -9,7 +9,7 @@ from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry
 
-from turnfsm.mapping.settings import object_schema
+from turnfsm.mapping.schemas import object_schema
 from turnfsm.mapping.text import well_formed
 
 DEEPEST_NESTING = 100  # far deeper, and every library that touches the value runs out of stack

@@ -34,8 +34,9 @@ class AntigravityBackend:
 
     def check(self, request: TurnRequest, messages: Sequence[Message]) -> None:
         checks.check_tools(self._options, request)
-        self._protocol("").check(messages)
-        checks.check_endpoint(self._options, request.agent.model)
+        self._protocol("").check(request.agent.extras, messages)
+        for model in (request.agent.model, *request.fallback_models):
+            checks.check_endpoint(self._options, model)
 
     async def endpoint(self, model: str | None) -> HttpEndpoint:
         return self._provider.endpoint(self._protocol(model or DEFAULT_MODEL))

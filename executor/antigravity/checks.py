@@ -48,7 +48,7 @@ def check_tools(options: AntigravityOptions, request: TurnRequest) -> None:
     if isinstance(options.builtin_tools, str):
         raise invalid("builtin_tools must be a list of names, not one string.")
     taken = {*options.builtin_tools, *(MCP_RESOURCE_TOOLS if options.mcp_servers else ())}
-    if request.agent.extras.response_schema is not None:
+    if request.agent.output:
         taken.add(FINISH)
     for name in options.builtin_tools:
         if name in REFUSED:

@@ -19,6 +19,7 @@ class AntigravityExecutor(Executor):
         self,
         model: str | None = None,
         *,
+        fallback_models: Sequence[str] = (),
         api_key: str | None = None,
         base_url: str | None = None,
         api: Literal["gemini", "chat"] = "gemini",
@@ -53,6 +54,7 @@ class AntigravityExecutor(Executor):
         super().__init__(
             AntigravityBackend(options),
             model=model,
+            fallback_models=fallback_models,
             tool_executor=tool_executor,
             approver=approver,
             policy=policy,

@@ -6,7 +6,7 @@ import os
 import re
 import urllib.request
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Any
 
 import aiohttp
@@ -31,11 +31,12 @@ _LONGEST_ERROR = 2**20
 class HttpEndpoint:
     protocol: Protocol
     url: URL
-    headers: Callable[[], Awaitable[dict[str, str]]]
+    credentials: Callable[[], Awaitable[dict[str, str]]]
     client: aiohttp.ClientSession
 
-    async def post(self, body: bytes) -> AsyncGenerator[bytes, None]:
-        headers = {"Content-Type": "application/json", **await self.headers()}
+    async def post(self, body: bytes, headers: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
+        given = (*(await self.credentials()).items(), *headers.items())
+        headers = {"content-type": "application/json", **{k.lower(): v for k, v in given}}
         reply = None
         try:
             async with self.client.post(

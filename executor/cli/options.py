@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 _OPTIONS = [
     click.option("--backend", type=click.Choice(["antigravity", "openai"]), default="antigravity"),
     click.option("--model", help="The model's name."),
+    click.option(
+        "--fallback-model", "fallback_models", multiple=True, help="Tried when retries run out."
+    ),
     click.option("--base-url", help="The provider's address, if it is not the usual one."),
     click.option(
         "--api-key", envvar="TURNFSM_API_KEY", show_envvar=True, help="That provider's key."

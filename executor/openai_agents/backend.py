@@ -41,7 +41,7 @@ class OpenAIBackend:
         for tool in request.agent.tools:
             if not re.fullmatch(_TOOL_NAME, tool.name):
                 raise invalid(f"On this API the tool name {tool.name!r} must match {_TOOL_NAME}.")
-        self._protocol("").check(messages)
+        self._protocol("").check(request.agent.extras, messages)
         self._clients.route(request.agent.model)
 
     async def endpoint(self, model: str | None) -> ClientEndpoint:

@@ -1,7 +1,7 @@
 """Carries requests through an `openai` client, which has the address and the credentials."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 import httpx2
@@ -23,7 +23,7 @@ class ClientEndpoint:
         self._client = client
         self._path = "/chat/completions" if isinstance(protocol, Chat) else "/responses"
 
-    async def post(self, body: bytes) -> AsyncGenerator[bytes, None]:
+    async def post(self, body: bytes, headers: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
         # Azure's client finds the deployment in the body, so it must be able to read that.
         is_azure = isinstance(self._client, openai.AsyncAzureOpenAI)
         payload: dict[str, Any] = {"body": json.loads(body)} if is_azure else {"content": body}
@@ -31,6 +31,7 @@ class ClientEndpoint:
             stream = await self._client.post(
                 self._path,
                 cast_to=object,
+                options={"headers": headers},
                 stream=True,
                 stream_cls=openai.AsyncStream[object],
                 **payload,

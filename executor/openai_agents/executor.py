@@ -1,7 +1,7 @@
 """The public class."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from openai import AsyncOpenAI
@@ -21,6 +21,7 @@ class OpenAIAgentsExecutor(Executor):
         self,
         model: str | None = None,
         *,
+        fallback_models: Sequence[str] = (),
         api_key: str | None = None,
         base_url: str | None = None,
         api: Literal["responses", "chat"] = "responses",
@@ -39,6 +40,7 @@ class OpenAIAgentsExecutor(Executor):
         super().__init__(
             OpenAIBackend(clients, api, tracing=tracing),
             model=model,
+            fallback_models=fallback_models,
             tool_executor=tool_executor,
             approver=approver,
             policy=policy,

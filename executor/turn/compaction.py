@@ -17,10 +17,9 @@ from turnfsm.mapping.settings import AgentSpec, Extras
 DEFAULT_THRESHOLD = 200_000  # tokens
 
 _SMALLEST_PART = 200  # characters
-_SUMMARISER = AgentSpec(None, summaries.INSTRUCTIONS, (), Extras())
 
 
-async def compact(history: History, model: Model, turn: Turn) -> int | None:
+async def compact(history: History, model: Model, turn: Turn, extras: Extras) -> int | None:
     """Returns where the summary went, or None if there is nothing to summarise."""
     index, lines = summaries.to_compact(history.messages, model.protocol.api)
     if not lines:
@@ -28,7 +27,7 @@ async def compact(history: History, model: Model, turn: Turn) -> int | None:
     tokens = history.context_tokens
     turn.fire(TurnTrigger.COMPACT)
     try:
-        summary = await _summarise(lines, model)
+        summary = await _summarise(lines, model, _summariser(extras))
     except Failure as failure:
         turn.fire(TurnTrigger.GIVE_UP)
         # Whatever the provider disliked, it was not this turn's prompt.
@@ -37,13 +36,23 @@ async def compact(history: History, model: Model, turn: Turn) -> int | None:
     return index
 
 
-async def _summarise(lines: list[summaries.Line], model: Model) -> str:
+def _summariser(turns: Extras) -> AgentSpec:
+    """With the settings that say how to reach the provider, and none that shape an answer."""
+    extras = Extras(
+        service_tier=turns.service_tier,
+        extra_body=turns.extra_body,
+        extra_headers=turns.extra_headers,
+    )
+    return AgentSpec(None, summaries.INSTRUCTIONS, (), extras)
+
+
+async def _summarise(lines: list[summaries.Line], model: Model, agent: AgentSpec) -> str:
     """A history that overflows the context is taken in parts, each with the summary so far."""
     summary, size = "", sum(len(role) + len(text) for role, text in lines)
     while lines:
         request, rest = summaries.request_for(summary, lines, size)
         try:
-            summary, lines = await model.retrying(partial(_ask, request, model)), rest
+            summary, lines = await model.retrying(partial(_ask, request, model, agent)), rest
         except Failure as failure:
             if not _is_too_long(failure) or (size := size // 2) < _SMALLEST_PART:
                 raise
@@ -59,12 +68,12 @@ def _is_too_long(failure: Failure) -> bool:
     return is_cut_off or failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED
 
 
-async def _ask(request: Message, model: Model) -> str:
+async def _ask(request: Message, model: Model, agent: AgentSpec) -> str:
     words: list[str] = []
 
     async def collect(reply: AsyncIterator[list[Piece]]) -> None:
         async for pieces in reply:
             words.extend(piece.text for piece in pieces if not piece.is_reasoning)
 
-    await model.call(_SUMMARISER, [request], collect)
+    await model.call(agent, [request], collect)
     return "".join(words).strip()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import evolve
@@ -138,12 +139,13 @@ class Driver:
 
     async def _converse(self, log: SessionLog) -> None:
         agent, backend, limits = self.request.agent, self._backend, self._limits
-        model = Model(await backend.endpoint(agent.model), self.turn, self._clock, limits)
+        fallbacks = [partial(backend.endpoint, name) for name in self.request.fallback_models]
+        endpoint = await backend.endpoint(agent.model)
+        model = Model(endpoint, fallbacks, self.turn, self._clock, limits)
         conversation = await self._session.begin()
         self._clock.start_listening()
-        most_calls = agent.extras.max_turns or limits.model_calls
         self._loop = AgentLoop(
-            agent, log.history, model, backend, conversation, self._calls, self._tasks, most_calls
+            agent, log.history, model, backend, conversation, self._calls, self._tasks, limits
         )
         with conversation.attend():
             await self._loop.run()

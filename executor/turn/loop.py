@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from functools import partial
 
 from attrs import evolve
+from msgspec.structs import replace
 
+from turnfsm.executor.config import Limits
 from turnfsm.executor.turn import compaction
+from turnfsm.executor.turn.answers import Answers
 from turnfsm.executor.turn.calls import Calls
 from turnfsm.executor.turn.model import Model
 from turnfsm.executor.turn.port import Backend, Conversation
 from turnfsm.executor.turn.tasks import TurnTasks
 from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.entries import NULL, Edited, Entry
-from turnfsm.fsm.events import ErrorCode, ToolCallStatus
+from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.messages import Call
 from turnfsm.fsm.turn import EMPTY, TurnTrigger
-from turnfsm.mapping import output
-from turnfsm.mapping.history.context import context
+from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.history.context import context, turn_start
 from turnfsm.mapping.history.fold import History
 from turnfsm.mapping.history.rejections import exclusions
 from turnfsm.mapping.providers.reader import Reply
@@ -38,7 +41,7 @@ class AgentLoop:
         conversation: Conversation,
         calls: Calls,
         tasks: TurnTasks,
-        most_model_calls: int | None,
+        limits: Limits,
     ) -> None:
         self._agent = agent
         self._history = history
@@ -48,7 +51,10 @@ class AgentLoop:
         self._calls = calls
         self._tasks = tasks
         self._turn = calls.turn
-        self._most_model_calls = most_model_calls
+        self._most_model_calls = agent.extras.max_turns or limits.model_calls
+        self._answers = agent.output and Answers(
+            agent.output, self._turn, limits.output_retries, by_tool=backend.output_by_tool
+        )
         self._model_calls = 0
         self._call_ids = (f"call_{self._turn.wiring.turn}_{n}" for n in itertools.count(1))
         self._own_tools: set[str] = set()
@@ -71,16 +77,17 @@ class AgentLoop:
 
     async def _step(self) -> bool:
         """One reply, and its calls. Returns whether the model must hear their results now."""
-        turn, extras = self._turn, self._agent.extras
+        turn, answers, extras = self._turn, self._answers, self._agent.extras
         reply = await self._reply_that_fits()
+        if answers and not reply.calls and not answers.take_text(reply.text):
+            self._need_model_again()
+            return True
         ids = list(itertools.islice(self._call_ids, len(reply.calls)))
         entry, faults = to_entry(reply, self._model.protocol, ids, self._history.messages)
         turn.reply(entry)
         if not entry.calls:
-            if extras.response_schema is not None and not self._backend.output_by_tool:
-                turn.output = output.from_text(reply.text)
             return False
-        calls = [call for call in entry.calls if not self._took_output(call, faults.get(call.id))]
+        calls = [c for c in entry.calls if not (answers and answers.take_call(c, faults.get(c.id)))]
         turn.continue_turn = bool(extras.stepwise_internal_turns and self._backend.can_step)
         goes_on = turn.output is NULL and not turn.continue_turn
         if goes_on:
@@ -89,7 +96,9 @@ class AgentLoop:
         return goes_on
 
     async def _reply_that_fits(self) -> Reply:
-        compact = partial(compaction.compact, self._history, self._model, self._turn)
+        compact = partial(
+            compaction.compact, self._history, self._model, self._turn, self._agent.extras
+        )
         if self._history.context_tokens >= self._threshold:
             try:
                 await compact()
@@ -118,29 +127,29 @@ class AgentLoop:
         return reply
 
     async def _ask(self) -> Reply:
-        agent = (
-            output.with_finish_tool(self._agent) if self._backend.output_by_tool else self._agent
-        )
-        hosts = {tool.name for tool in agent.tools}
-        own = [tool for tool in await self._conversation.own_tools() if tool.name not in hosts]
-        self._own_tools = {tool.name for tool in own}
+        agent = await self._agent_for_request()
         self._turn.fire(TurnTrigger.ASK)
         self._sent = len(self._history.messages)
+        messages = context(self._history.messages, self._model.protocol.api)
         return await self._model.call(
-            evolve(agent, tools=(*agent.tools, *own)),
-            context(self._history.messages, self._model.protocol.api),
-            partial(self._conversation.hear, turn=self._turn),
+            agent, messages, partial(self._conversation.hear, turn=self._turn)
         )
 
-    def _took_output(self, call: Call, fault: str | None) -> bool:
-        schema = self._agent.extras.response_schema
-        if schema is None or call.name != output.FINISH or not self._backend.output_by_tool:
-            return False
-        self._turn.output, answered = output.from_call(call, schema, fault)
-        self._turn.fire(TurnTrigger.OUTPUT, answered)
-        if answered.status is not ToolCallStatus.SUCCESS:
-            self._turn.fire(TurnTrigger.RETRY, answered.report)
-        return True
+    async def _agent_for_request(self) -> AgentSpec:
+        agent, messages = self._agent, self._history.messages
+        choice = agent.extras.tool_choice
+        is_forced = choice not in (None, "auto", "none")
+        # A model that is forced every time would never get to answer.
+        if is_forced and any(m.calls for m in messages[turn_start(messages, len(messages)) :]):
+            agent = evolve(agent, extras=replace(agent.extras, tool_choice=None))
+        agent = self._answers.asking(agent) if self._answers else agent
+        names = {tool.name for tool in agent.tools}
+        own = [tool for tool in await self._conversation.own_tools() if tool.name not in names]
+        self._own_tools = {tool.name for tool in own}
+        names |= self._own_tools
+        if is_forced and not (names if choice == "required" else choice in names):
+            raise invalid(f"tool_choice is {choice!r}, but the tools are {sorted(names)}.")
+        return evolve(agent, tools=(*agent.tools, *own))
 
     async def _run_calls(self, calls: Sequence[Call], faults: dict[str, str]) -> None:
         runs = []
@@ -163,6 +172,7 @@ class AgentLoop:
 
     def _need_model_again(self) -> None:
         """A model call has asked for tools, or failed, so it will not be the last."""
+        self._model.require_tokens()
         self._model_calls += 1
         if self._model_calls == self._most_model_calls:
             message = f"The turn used its {self._model_calls} model calls (Limits.model_calls)."

@@ -1,4 +1,4 @@
-"""Calling the model: one request's stream, and the retry policy of every back end."""
+"""Calling the model: one request's stream, and every back end's retries and fallbacks."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,11 @@ from turnfsm.executor.config import Limits
 from turnfsm.executor.turn.clock import Clock
 from turnfsm.executor.turn.port import Endpoint
 from turnfsm.fsm.causes import Failure
-from turnfsm.fsm.events import RETRYABLE
+from turnfsm.fsm.events import RETRYABLE, ErrorCode
 from turnfsm.fsm.messages import Message
 from turnfsm.fsm.turn import Turn, TurnTrigger
-from turnfsm.mapping.providers.errors import StaleConnection
+from turnfsm.mapping.providers.errors import NoQuota, StaleConnection
+from turnfsm.mapping.providers.protocol import Protocol
 from turnfsm.mapping.providers.reader import Piece, Reader, Reply
 from turnfsm.mapping.settings import AgentSpec
 
@@ -25,35 +26,62 @@ _TIME_TO_CLOSE = 0.2  # seconds for a finished stream to end, so that its connec
 
 
 class Model:
-    def __init__(self, endpoint: Endpoint, turn: Turn, clock: Clock, limits: Limits) -> None:
-        self.protocol = endpoint.protocol
+    """The turn's model, which is the next of its fallbacks once retries have run out."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        fallbacks: Sequence[Callable[[], Awaitable[Endpoint]]],
+        turn: Turn,
+        clock: Clock,
+        limits: Limits,
+    ) -> None:
         self._endpoint = endpoint
+        self._fallbacks = list(fallbacks)
         self._turn = turn
         self._clock = clock
         self._limits = limits
 
+    @property
+    def protocol(self) -> Protocol:
+        return self._endpoint.protocol
+
     async def retrying(
         self, attempt: Callable[[], Awaitable[T]], before_retry: Callable[[], None] = lambda: None
     ) -> T:
-        limits = self._limits
-        for retries in range(limits.retries):
+        retries = 0
+        while True:
             try:
                 return await attempt()
-            except Failure as failure:
-                if failure.code not in RETRYABLE:
-                    raise
-                delay = self._delay(failure, limits.first_backoff * 2**retries)
-                before_retry()
-                self._turn.fire(TurnTrigger.RETRY, str(failure))
-            await self._clock.back_off(delay)
-        return await attempt()
+            except Failure as caught:
+                failure = caught
+            if (delay := self._delay(failure, retries)) is not None:
+                retries, reason = retries + 1, str(failure)
+            elif self._fallbacks and (failure.code in RETRYABLE or isinstance(failure, NoQuota)):
+                self._endpoint = await self._fallbacks.pop(0)()
+                retries, reason = 0, f"Falling back to {self.protocol.model}. {failure}"
+            elif failure.retry_after:
+                wait = f"The provider asks for a wait of {failure.retry_after:g} s."
+                raise Failure(failure.code, f"{wait} {failure}", retry_after=failure.retry_after)
+            else:
+                raise failure
+            before_retry()
+            self._turn.fire(TurnTrigger.RETRY, reason)
+            await self._clock.back_off(delay or 0)
+
+    def require_tokens(self) -> None:
+        usage, budget = self._turn.usage, self._limits.tokens
+        if usage and budget and usage["total_tokens"] >= budget:
+            spent = f"{usage['total_tokens']} tokens, of a budget of {budget}"
+            raise Failure(ErrorCode.LIMIT_EXCEEDED, f"The turn has used {spent} (Limits.tokens).")
 
     async def call(self, agent: AgentSpec, messages: Sequence[Message], hear: Listener) -> Reply:
         """Raises `Failure` unless the reply ends well."""
+        self.require_tokens()
         reconnects = 1
         while True:
             reader, began = self.protocol.reader(agent), time.monotonic()
-            pieces = self._pieces(self.protocol.request(agent, messages), reader)
+            pieces = self._pieces(self.protocol.request(agent, messages), agent, reader)
             try:
                 async with contextlib.aclosing(pieces):
                     await hear(pieces)
@@ -69,8 +97,12 @@ class Model:
                     elapsed = (time.monotonic() - began) * 1000
                     self._turn.fire(TurnTrigger.BILL, reader.usage, elapsed)
 
-    async def _pieces(self, body: bytes, reader: Reader) -> AsyncGenerator[list[Piece], None]:
-        async with contextlib.aclosing(self._endpoint.post(body)) as chunks:
+    async def _pieces(
+        self, body: bytes, agent: AgentSpec, reader: Reader
+    ) -> AsyncGenerator[list[Piece], None]:
+        async with contextlib.aclosing(
+            self._endpoint.post(body, agent.extras.extra_headers)
+        ) as chunks:
             async for chunk in chunks:
                 frames, pieces = reader.frames, reader.feed(chunk)
                 if reader.frames > frames:
@@ -85,14 +117,14 @@ class Model:
         if pieces := reader.close():
             yield pieces
 
-    def _delay(self, failure: Failure, backoff: float) -> float:
-        stated, ceiling = failure.retry_after, self._limits.longest_retry_delay
+    def _delay(self, failure: Failure, retries: int) -> float | None:
+        """None if this model is not to be asked again."""
+        limits, stated = self._limits, failure.retry_after
+        if failure.code not in RETRYABLE or retries == limits.retries:
+            return None
         if stated is None:
-            return backoff * random.uniform(0.8, 1.2)
-        if stated > ceiling:
-            wait = f"The provider asks for a wait of {stated:g} s (Limits.longest_retry_delay)."
-            raise Failure(failure.code, f"{wait} {failure}", retry_after=stated)
-        return stated * random.uniform(1, 1.1)
+            return limits.first_backoff * 2.0**retries * random.uniform(0.8, 1.2)
+        return stated * random.uniform(1, 1.1) if stated <= limits.longest_retry_delay else None
 
 
 async def _drain(chunks: AsyncIterator[bytes]) -> None:

@@ -6,7 +6,7 @@ its business. It never makes an event or chooses an ending: it reports a fault b
 """
 
 import typing
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from turnfsm.executor.scratch import Scratch
@@ -36,7 +36,7 @@ class Endpoint(typing.Protocol):
     @property
     def protocol(self) -> Protocol: ...
 
-    def post(self, body: bytes) -> AsyncGenerator[bytes, None]:
+    def post(self, body: bytes, headers: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
         """Yields the reply's bytes as they come."""
 
 

@@ -1,13 +1,18 @@
 """The arguments of `run_turn`, checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from attrs import frozen
+from attrs import asdict, frozen
+from msgspec.structs import replace
 
 from turnfsm.executor.callbacks import Approver, Policy, PolicyRequest
+from turnfsm.executor.config import ExecutorConfig, Limits
 from turnfsm.executor.tools import HostTool
 from turnfsm.fsm.messages import Message
-from turnfsm.mapping.settings import AgentSpec
+from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.output import output_spec
+from turnfsm.mapping.settings import AgentSpec, parse_extras
+from turnfsm.mapping.text import well_formed
 
 
 @frozen
@@ -16,6 +21,7 @@ class TurnRequest:
     messages: list[Message]
     whole_transcript: bool
     agent: AgentSpec
+    fallback_models: Sequence[str]
     tools: dict[str, HostTool]
     approver: Approver | None
     policy: Policy | None
@@ -31,3 +37,39 @@ class TurnRequest:
             messages_count=len(messages),
             tools_count=len(self.tools),
         )
+
+
+def agent_for(
+    config: ExecutorConfig,
+    default_model: str | None,
+    system_prompt: str | None,
+    tools: Mapping[str, HostTool],
+    limits: Limits,
+) -> AgentSpec:
+    try:
+        model, extra = config.model or default_model, config.extra
+    except AttributeError:
+        raise invalid("config must be an ExecutorConfig.") from None
+    if not isinstance(system_prompt, str | None):
+        raise invalid("The system prompt must be a string.")
+    if len(system_prompt or "") > limits.prompt_size:
+        raise invalid("The system prompt is too long (Limits.prompt_size).")
+    # Another library's config has fields of these names too, with defaults that nobody chose.
+    fields = asdict(config, recurse=False) if isinstance(config, ExecutorConfig) else {}
+    extras = parse_extras(extra, fields)
+    return AgentSpec(
+        model_names([model])[0] if model else None,
+        well_formed(system_prompt or ""),
+        tuple(tool.spec for tool in tools.values()),
+        replace(extras, response_schema=None),
+        output_spec(extras.response_schema),
+    )
+
+
+def model_names(names: Sequence[str]) -> Sequence[str]:
+    if not isinstance(names, list | tuple):
+        raise invalid("fallback_models must be a list of models' names.")
+    for name in names:
+        if not (name and isinstance(name, str) and name.isprintable() and name == name.strip()):
+            raise invalid(f"{name!r} is not a model's name.")
+    return names

@@ -13,7 +13,7 @@ from turnfsm.mapping.providers import errors
 from turnfsm.mapping.providers.protocol import Item, Protocol, function_of, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import usage_of
-from turnfsm.mapping.settings import AgentSpec
+from turnfsm.mapping.settings import TOOL_MODES, AgentSpec
 
 _REASONING_MODEL = re.compile(r"\b(o\d|gpt-([5-9]|\d\d))\b")
 _ENDED_WELL = (
@@ -50,14 +50,25 @@ class Chat(Protocol):
         # A server that refuses either name for this limit names the newer one in its error.
         is_newer = bool(_REASONING_MODEL.search(self.model))
         is_newer ^= "max_completion_tokens" in self._refused
+        choice = extras.tool_choice
+        if choice and choice not in TOOL_MODES:
+            choice = {"type": "function", "function": {"name": choice}}
         output = {"name": "response", "schema": schema, "strict": False}
         return present(
             model=self.model,
             messages=self._history(self._alternating(messages), *system),
             tools=tools or None,
+            tool_choice=choice if tools else None,
+            temperature=extras.temperature,
+            top_p=extras.top_p,
+            seed=extras.seed,
+            stop=extras.stop,
+            service_tier=extras.service_tier,
             parallel_tool_calls=extras.parallel_tool_calls if tools else None,
             reasoning_effort=extras.reasoning_effort,
-            response_format=schema and {"type": "json_schema", "json_schema": output},
+            response_format=None
+            if schema is None
+            else {"type": "json_schema", "json_schema": output},
             stream=True,
             stream_options=None if "stream_options" in self._refused else {"include_usage": True},
             store=extras.store or (None if "store" in self._refused else False),

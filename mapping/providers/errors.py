@@ -37,6 +37,7 @@ _NOT_THE_CONTENT = _words(
     r"|(unsupported|unknown|unrecognized)[ _](parameter|request argument)|unsupported_value"
     r"|extra.(inputs|forbidden)|Unknown name|model_not_found|(invalid|not a valid|unknown) model"
     r"|max_?(completion_|output_?)?tokens|temperature|top_?p\b|reasoning.effort|response_format"
+    r"|stop_?sequences|\bseed\b|service_?tier"
 )
 _CONTENT_PARAMETERS = ("messages", "input", "prompt", "url")
 _BY_STATUS = {
@@ -56,6 +57,13 @@ class StaleConnection(Failure):
 
     def __init__(self, message: str) -> None:
         super().__init__(ErrorCode.CONNECTION_ERROR, message)
+
+
+class NoQuota(Failure):
+    """Waiting will not help, though another model may."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.LIMIT_EXCEEDED, message)
 
 
 def from_response(status: int, headers: Mapping[str, str], body: str) -> Failure:
@@ -110,7 +118,7 @@ def _classify(status: int | None, text: str, error: dict[str, Any], delay: float
     message = well_formed(text[:_LONGEST_MESSAGE])
     details = str(error.get("details", ""))  # Google's; their shapes vary, and their words do not
     if _NO_QUOTA.search(message) or re.search(r"quotaId': '[^']*PerDay", details):
-        return Failure(ErrorCode.LIMIT_EXCEEDED, message)
+        return NoQuota(message)
     if stated := re.search(r"retryDelay': '(\d+(?:\.\d+)?)s", details):
         delay = float(stated[1])
     if status in _BY_STATUS and not (status == 403 and _FILTERED.search(message)):

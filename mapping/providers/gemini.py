@@ -24,7 +24,8 @@ _NO_SIGNATURE = "skip_thought_signature_validator"  # Google's placeholder for a
 _BLOCKED = re.compile("SAFETY|RECITATION|PROHIBITED|BLOCKLIST|SPII|MODEL_ARMOR|JAILBREAK")
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
 _LARGEST_BUDGET = 24_576
-_LEVELS = {"none": "minimal", "xhigh": "extra_high", "max": "extra_high"}
+_LEVELS = {"none": "minimal", "max": "xhigh"}
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 # A result with one of these goes as text: Gemini rounds a long number, and follows a reference.
 _MISREAD = re.compile(r'\d{16}|"\$ref"')
 _DEEPEST_RESULT = 20
@@ -57,6 +58,10 @@ class Gemini(Protocol):
             for t in agent.tools
         ]
         generation = present(
+            temperature=extras.temperature,
+            topP=extras.top_p,
+            seed=extras.seed,
+            stopSequences=extras.stop,
             maxOutputTokens=extras.max_tokens,
             thinkingConfig=self._thinking(extras.reasoning_effort),
         )
@@ -65,7 +70,9 @@ class Gemini(Protocol):
             contents=self._history(messages),
             systemInstruction=system if agent.system_prompt else None,
             tools=[{"functionDeclarations": declarations}] if declarations else None,
+            toolConfig=_tool_config(extras.tool_choice) if declarations else None,
             generationConfig=generation or None,
+            serviceTier=extras.service_tier,
         )
 
     def _thinking(self, effort: str | None) -> Item | None:
@@ -146,6 +153,14 @@ class _GeminiReader(Reader):
         if _BLOCKED.search(self._reason):
             raise errors.blocked(f"The provider stopped the reply: {reason}.")
         raise errors.unfinished(reason)
+
+
+def _tool_config(choice: object) -> Item | None:
+    if choice is None:
+        return None
+    mode = _MODES.get(str(choice))
+    config = {"mode": mode} if mode else {"mode": "ANY", "allowedFunctionNames": [choice]}
+    return {"functionCallingConfig": config}
 
 
 def _raw(text: str) -> msgspec.Raw:

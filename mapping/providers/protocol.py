@@ -16,7 +16,7 @@ from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.messages import Attachment, Call, Message
 from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.providers.reader import Reader
-from turnfsm.mapping.settings import AgentSpec, ToolSpec
+from turnfsm.mapping.settings import AgentSpec, Extras, ToolSpec
 
 Item = dict[str, Any]
 
@@ -30,16 +30,20 @@ class Protocol(ABC):
     api: ClassVar[str]
     # What we add to a request unasked, and can do without.
     dispensable: ClassVar[tuple[str, ...]] = ()
+    lacks: ClassVar[tuple[str, ...]] = ()  # settings that the API has no place for
 
     def __init__(self, model: str) -> None:
         self.model = model
         self._refused: set[str] = set()
 
     def request(self, agent: AgentSpec, messages: Sequence[Message]) -> bytes:
-        return msgspec.json.encode(self._body(agent, messages))
+        return msgspec.json.encode(_merged(self._body(agent, messages), agent.extras.extra_body))
 
-    def check(self, messages: Sequence[Message]) -> None:
+    def check(self, extras: Extras, messages: Sequence[Message]) -> None:
         """Raises for what the host asks now. Earlier turns may come from an API that took more."""
+        for name in self.lacks:
+            if getattr(extras, name) is not None:
+                raise invalid(f"The setting {name!r} cannot be sent with api={self.api!r}.")
         for message in takewhile(lambda m: m.role != "assistant", reversed(messages)):
             for attachment in message.attachments:
                 if not message.left_out and (refusal := self.refusal(attachment)):
@@ -121,3 +125,12 @@ def function_of(tool: ToolSpec) -> Item:
     """A tool as OpenAI's APIs declare it. They need both of these keys."""
     parameters = {"type": "object", "properties": {}, **json.loads(tool.schema)}
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
+
+
+def _merged(ours: Item, extra: Item) -> Item:
+    """The host's fields win, and None takes one of ours away."""
+    merged = dict(ours)
+    for name, value in extra.items():
+        both = isinstance(value, dict) and isinstance(ours.get(name), dict)
+        merged[name] = _merged(ours[name], value) if both else value
+    return {name: value for name, value in merged.items() if value is not None or name not in ours}

@@ -11,7 +11,7 @@ from turnfsm.mapping.providers.chat import legal_name
 from turnfsm.mapping.providers.protocol import Item, Protocol, function_of, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import usage_of
-from turnfsm.mapping.settings import AgentSpec
+from turnfsm.mapping.settings import TOOL_MODES, AgentSpec
 
 _LONGEST_ID = 64  # some providers send ids that they refuse to take back
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
@@ -22,6 +22,7 @@ class Responses(Protocol):
     """`Origin.opaque` is a reply's output items in order, without their text and arguments."""
 
     api = "responses"
+    lacks = ("seed", "stop")
     dispensable = ("summary", "include")
 
     def reader(self, agent: AgentSpec) -> Reader:
@@ -35,6 +36,9 @@ class Responses(Protocol):
     def _body(self, agent: AgentSpec, messages: Sequence[Message]) -> Item:
         extras, schema = agent.extras, agent.extras.response_schema
         tools = [{"type": "function", **function_of(tool), "strict": False} for tool in agent.tools]
+        choice = extras.tool_choice
+        if choice and choice not in TOOL_MODES:
+            choice = {"type": "function", "name": choice}
         effort = extras.reasoning_effort
         summary = None if effort == "none" or "summary" in self._refused else "auto"
         output = {"type": "json_schema", "name": "response", "schema": schema, "strict": False}
@@ -46,11 +50,15 @@ class Responses(Protocol):
             instructions=agent.system_prompt or None,
             input=self._history(messages),
             tools=tools or None,
+            tool_choice=choice if tools else None,
+            temperature=extras.temperature,
+            top_p=extras.top_p,
+            service_tier=extras.service_tier,
             parallel_tool_calls=extras.parallel_tool_calls if tools else None,
             max_output_tokens=extras.max_tokens,
             reasoning=effort and present(effort=effort, summary=summary),
             include=["reasoning.encrypted_content"] if include else None,
-            text=schema and {"format": output},
+            text=None if schema is None else {"format": output},
             stream=True,
             store=extras.store,
         )

@@ -20,7 +20,7 @@ async def test_structured_output_belongs_to_its_own_turn(executor, model):
     events = await turn(executor, config=config)
     assert events.kinds == ["ModelRetry", "TurnComplete"]
     assert (events[-1].structured_output, events.response) == ({"n": 7}, None)
-    assert (await turn(executor, config=config))[-1].structured_output is None
+    assert (await turn(executor))[-1].structured_output is None
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ BAD_TURNS = {
     "twice": ({"tools": [ADD, ADD]}, "Two tools"),
     "bad schema": ({"tools": [{"name": "t", "parameters": {"properties": 3}}]}, "properties"),
     "not a tool": ({"tools": ["add"]}, "tools[0]"),
-    "bad effort": ({"config": ExecutorConfig(extra={"reasoning_effort": "max"})}, "reasoning_eff"),
+    "bad effort": ({"config": ExecutorConfig(extra={"reasoning_effort": "most"})}, "reasoning_eff"),
     "bad max_tokens": ({"config": ExecutorConfig(extra={"max_tokens": -1})}, "max_tokens"),
     "bad config": ({"config": "fast"}, "ExecutorConfig"),
     "bad system prompt": ({"system_prompt": ["x"]}, "system prompt"),

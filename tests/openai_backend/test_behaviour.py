@@ -117,7 +117,7 @@ async def test_structured_output(executor, model):
     config = extra(response_schema={"type": "object", "properties": {"the_number": {}}})
     assert (await turn(executor, config=config))[-1].structured_output == {"n": 7}
     assert "the_number" in str(model.requests[0].body)
-    assert (await turn(executor, config=config))[-1].structured_output is None
+    assert (await turn(executor))[-1].structured_output is None
 
 
 @responses_only
