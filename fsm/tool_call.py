@@ -125,7 +125,7 @@ class ToolCall(Model[CallState, CallTrigger]):
 
 
 def _merge(hook: Outcome, step: Outcome) -> Outcome:
-    """A failure counts whoever saw it. Only a step has a diff or a command's exit code."""
+    """A failure counts whoever saw it. Only a step has the diff of an edit."""
     verdict = step if hook.status is ToolCallStatus.SUCCESS else hook
     result = hook.result if step.result is NULL else step.result
     return Outcome(verdict.status, result, verdict.error, hook.report, hook.attachments)

@@ -32,11 +32,9 @@ class PlayedCall:
     hook: Outcome | None = None
     report: Report | None = None
 
-    def awaits(self, step: Step) -> bool:
-        if not (self.call and self.call.has_started and self.step_index is None):
-            return False
-        # An earlier resource tool's step can be late. It names no tool, and tells nothing.
-        return bool(step.tool_calls) or step.status is StepStatus.ERROR
+    @property
+    def awaits_step(self) -> bool:
+        return bool(self.call and self.call.has_started and self.step_index is None)
 
     @property
     def holds_up_others(self) -> bool:
@@ -100,14 +98,17 @@ class StepMapper:
     def _on_step(self, step: Step) -> None:
         if step.source is not StepSource.MODEL or builtins.is_refusal(step):
             return  # our placeholder, a complaint that the report repeats, or a refusal of ours
-        is_new = step.step_index > self._newest_step
-        self._newest_step = max(step.step_index, self._newest_step)
-        if step.target is StepTarget.USER and step.status is not StepStatus.ERROR:
+        has_failed = step.status is StepStatus.ERROR
+        if step.target is StepTarget.USER and not has_failed:
+            self._newest_step = max(step.step_index, self._newest_step)
             self._say(step.thinking_delta, is_reasoning=True)
             self._say(step.content_delta, is_reasoning=False)
             return
-        if is_new and self.current and self.current.awaits(step):
-            self.current.step_index = step.step_index
+        # A resource tool's step names no tool, and can be late. It counts only once it has failed.
+        if step.step_index > self._newest_step and (step.tool_calls or has_failed):
+            self._newest_step = step.step_index
+            if self.current and self.current.awaits_step:
+                self.current.step_index = step.step_index
         for played in self._calls.values():
             if played.call and played.step_index == step.step_index and step.status in _TERMINAL:
                 played.call.fire(CallTrigger.STEP, builtins.outcome_of_step(step))

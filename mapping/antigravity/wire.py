@@ -11,6 +11,7 @@ import msgspec
 from turnfsm.fsm.messages import Attachment, Call
 from turnfsm.mapping.antigravity.signals import Report
 from turnfsm.mapping.providers.reader import Piece
+from turnfsm.mapping.results import to_json
 from turnfsm.mapping.settings import ToolSpec
 
 _TIMES = re.compile(r"\A(?:(?:Created|Completed) At: \S+\n)+\s*")
@@ -35,7 +36,8 @@ def report_in(request: bytes, call_id: str) -> Report | None:
         for part in msgspec.json.decode(content)["parts"]:
             if (answer := part.get("functionResponse", {})).get("id") == call_id:
                 files = [p["inlineData"] for p in answer.get("parts", ()) if "inlineData" in p]
-                text = "\n".join(map(str, answer["response"].values()))
+                values = answer["response"].values()
+                text = "\n".join(v if isinstance(v, str) else to_json(v) for v in values)
                 shown = tuple(Attachment(file["mimeType"], file["data"]) for file in files)
                 return Report(call_id, _TIMES.sub("", text), shown)
     return None
