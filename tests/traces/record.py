@@ -1,9 +1,12 @@
 """Records real harness turns: `python -m tests.traces.record [NAME...]`.
 
-A recording holds the frames that `sdk.parse` was given, one a line, in the order of their arrival.
+A recording has a line for each thing that passed between us and the harness, in order: the `words`
+or the `call` that the relay played, our `verdict` on a call, a `frame` from the WebSocket, or a
+`request` to the relay, cut down to the answer that it has for the last call.
 """
 
 import asyncio
+import contextlib
 import json
 import sys
 import tempfile
@@ -13,14 +16,13 @@ from unittest import mock
 from attrs import evolve
 from google.antigravity.types import McpStdioServer
 
-from tests.support import build, interrupt_on, turn
-from tests.traces import host
+from tests.support import build, turn
 from tests.traces.replay import load, replay
-from tests.traces.scenarios import FILES, MODEL, RECORDED, SCENARIOS, WORKSPACE
+from tests.traces.scenarios import FILES, RECORDED, SCENARIOS, WORKSPACE, approve
 from tests.traces.story import story
-from turnfsm.executor import ExecutorConfig, Limits
+from turnfsm.executor import Limits
 from turnfsm.executor.testing import Call, ScriptedModel
-from turnfsm.mapping.antigravity import sdk
+from turnfsm.mapping.antigravity import sdk, wire
 
 SHOP = McpStdioServer(
     name="shop", command=sys.executable, args=[str(Path(__file__).with_name("mcp_server.py"))]
@@ -36,49 +38,72 @@ def placed(reply, workspace):
     return reply
 
 
-def scrubbed(frame, root):
-    return json.dumps(json.loads(frame), separators=(",", ":")).replace(str(root), "")
+def answers(request, call_id):
+    contents = json.loads(request)["contents"]
+    kept = [c for c in contents if "functionResponse" in json.dumps(c) and call_id in json.dumps(c)]
+    return {"id": call_id, "contents": kept}
+
+
+TAPS = [
+    (wire, "words", "words", lambda pieces: [[p.text, p.is_reasoning] for p in pieces]),
+    (wire, "call", "call", lambda call: [call.id, call.name, call.arguments]),
+    (wire, "report_in", "request", answers),
+    (sdk, "verdict", "verdict", lambda request_id, refusal: refusal),
+    (sdk, "parse", "frame", json.loads),
+]
+
+
+@contextlib.contextmanager
+def tapped():
+    lines = []
+
+    def tap(function, kind, to_json):
+        def listening(*args):
+            lines.append(json.dumps({kind: to_json(*args)}, separators=(",", ":")))
+            return function(*args)
+
+        return listening
+
+    with contextlib.ExitStack() as stack:
+        for module, name, *how in TAPS:
+            stack.enter_context(mock.patch.object(module, name, tap(getattr(module, name), *how)))
+        yield lines
 
 
 async def record(scenario, root):
-    """Returns the turn's frames and its events. Every path in them is under `root`."""
+    """Returns the turn's lines and its events. Every path in them is under `root`."""
     workspace = root / Path(WORKSPACE).name
     workspace.mkdir()
-    for name, text in FILES.items():
-        (workspace / name).write_text(text)
+    for name, content in FILES.items():
+        (workspace / name).write_bytes(content)
     async with (
         ScriptedModel(*placed(scenario.replies, str(workspace))) as model,
         build(
             "antigravity",
             model.url,
-            model=MODEL,
-            approver=host.approve,
+            approver=approve,
             builtin_tools=scenario.builtins,
             workspace=workspace,
             mcp_servers=[SHOP] if scenario.mcp else [],
-            state_dir=root / "state",
-            limits=Limits(turn=30, retries=2, first_backoff=0.01),
+            limits=Limits(turn=20),
         ) as executor,
     ):
-        each = scenario.interrupt_on and interrupt_on(executor, scenario.interrupt_on)
-        config = ExecutorConfig(extra=scenario.extra)
-        if scenario.earlier_prompt:
-            await turn(executor, scenario.earlier_prompt, host.TOOLS, "", config)
-        with mock.patch.object(sdk, "parse", wraps=sdk.parse) as parse:
-            events = await turn(executor, scenario.prompt, host.TOOLS, "", config, each=each)
-    return [scrubbed(call.args[0], root) for call in parse.call_args_list], events
+        with tapped() as lines:
+            events = await turn(executor)
+    return [line.replace(str(root), "") for line in lines], events
 
 
 async def main(names):
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder).resolve()
-            lines, events = await record(SCENARIOS[name], root)
+            with mock.patch.object(tempfile, "tempdir", str(root)):
+                lines, events = await record(SCENARIOS[name], root)
         (RECORDED / f"{name}.jsonl").write_text("".join(f"{line}\n" for line in lines))
-        print(f"{name}: {len(lines)} frames")
-        # The replay stands in for the driver, and must not drift from it.
+        print(f"{name}: {len(lines)} lines")
+        # The replay stands in for the executor, and must not drift from it.
         live = repr(story(events)).replace(str(root), "")
-        replayed = repr(story(replay(SCENARIOS[name], load(name))))
+        replayed = repr(story(replay(load(name)).events))
         if live != replayed:
             sys.exit(f"The replay differs from the turn.\nturn:   {live}\nreplay: {replayed}")
 

@@ -1,108 +1,105 @@
 """Plays a recording through the real parser, mapper and machines, with no event loop."""
 
+import json
+from collections import deque
 from functools import cache
+from typing import NamedTuple
 
-from google.antigravity.types import Step, StepSource, StepStatus, StepTarget, UsageMetadata
-
-from tests.traces import host
-from tests.traces.scenarios import MODEL, RECORDED, WORKSPACE
+from tests.machines.bench import Bench
+from tests.traces.scenarios import RECORDED, WORKSPACE
 from turnfsm.executor.antigravity.workspace import trespass
-from turnfsm.executor.tools import parse_tools
 from turnfsm.fsm import check_events
-from turnfsm.fsm.table import Wiring
-from turnfsm.fsm.turn import Cancel, Turn
-from turnfsm.mapping.antigravity import builtins, sdk
-from turnfsm.mapping.antigravity.mapper import Admit, Rest, Run, StepMapper
-from turnfsm.mapping.antigravity.signals import Idle, OutcomeHook, PreHook
-from turnfsm.mapping.results import blocked, classify, failed
-from turnfsm.mapping.text import describe
+from turnfsm.fsm.messages import Call
+from turnfsm.fsm.tool_call import CallTrigger
+from turnfsm.mapping.antigravity import builtins, sdk, wire
+from turnfsm.mapping.antigravity.mapper import StepMapper
+from turnfsm.mapping.antigravity.signals import PreHook, Report
+from turnfsm.mapping.providers.reader import Piece
+from turnfsm.mapping.results import blocked, failed, to_json
 
-FUNCTIONS = {function.__name__: function for function in host.TOOLS}
-TOOLS = parse_tools(host.TOOLS, None)
+
+class Words(NamedTuple):
+    pieces: tuple
+
+
+class Verdict(NamedTuple):
+    refusal: str | None
+
+
+OURS = Words | Call | Verdict
+READERS = {
+    "words": lambda pieces: Words(tuple(Piece(*piece) for piece in pieces)),
+    "call": lambda fields: Call(*fields),
+    "verdict": Verdict,
+    "frame": lambda frame: sdk.parse(json.dumps(frame).encode()),
+    "request": lambda request: wire.report_in(json.dumps(request).encode(), request["id"]),
+}
 
 
 @cache
 def load(name):
-    frames = (RECORDED / f"{name}.jsonl").read_bytes().splitlines()
-    return tuple(signal for signal in map(sdk.parse, frames) if signal)
+    lines = map(json.loads, (RECORDED / f"{name}.jsonl").read_bytes().splitlines())
+    items = (READERS[kind](value) for line in lines for kind, value in line.items())
+    return tuple(item for item in items if item)
 
 
-def replay(scenario, signals):
-    """Does the driver's part, and returns the events."""
-    events = []
-    turn = Turn(Wiring(events.append, lambda move: None, turn="t"))
-    turn.fire("send")
-    mapper = StepMapper(turn, MODEL, _harness_tools(scenario), UsageMetadata())
-    waiting = None
-    for signal in signals:
-        # The driver lets steps catch up before it answers a hook. So answer as late as can be.
-        if waiting and _shows_an_answer(signal, waiting.hook):
-            _admit(mapper.announce(waiting), waiting)
-            waiting = None
-        if scenario.interrupt_on and any(isinstance(e, scenario.interrupt_on) for e in events):
-            turn.fire("stop", Cancel())
-        if turn.state == "stopping" and not isinstance(signal, Step | UsageMetadata | Idle):
-            continue
-        match mapper.feed(signal):
-            case Admit() as waiting:
-                pass
-            case Run(call):
-                _run(call)
-            case Rest(failure):
-                turn.halted(failure)
-    check_events(events)
-    return events
+class Replay(Bench):
+    """Does the conversation's part."""
+
+    def __init__(self):
+        super().__init__()
+        self.stream()
+        self.mapper = StepMapper()
+        self.words = deque()
+        self.asked = None
+
+    def can_take(self, item):
+        """Whether the conversation would have stopped waiting for what it last played."""
+        played = self.mapper.current
+        is_waiting = self.words or (played and played.holds_up_others)
+        return not (is_waiting and isinstance(item, Words | Call))
+
+    def take(self, item):
+        match item:
+            case Words():
+                self.words = deque(item.pieces)
+                self.mapper.expect_words(self.words, self.turn)
+            case Call():
+                self.asked = item
+                self.mapper.expect_call(item.id)
+            case Verdict(refusal):
+                self._decide(self.mapper.current.call, refusal and blocked(refusal))
+            case _:
+                self.mapper.feed(item)
+                self._announce(item, self.mapper.current)
+
+    def _announce(self, signal, played):
+        if isinstance(signal, PreHook):
+            asked = signal.call
+            played.call = self.turn.call(
+                played.id, asked.name, to_json(asked.args), asked.server_name
+            )
+        elif isinstance(signal, Report) and not played.pre_hook:
+            name = builtins.event_name(self.asked.name)
+            played.call = self.turn.call(played.id, name, self.asked.arguments)
+            self._decide(played.call, self._trespass(played.call) or failed(signal.text))
+
+    def _trespass(self, call):
+        reason = trespass(call.name, json.loads(call.arguments), WORKSPACE, [])
+        return reason and blocked(reason)
+
+    def _decide(self, call, refusal):
+        call.fire(CallTrigger.TAKE)
+        if refusal:
+            call.fire(CallTrigger.RESOLVE, refusal)
+        call.fire(CallTrigger.ALLOW)
+        call.fire(CallTrigger.START)
 
 
-def is_host_step(step):
-    return any(call.server_name == sdk.HOST_TOOL for call in step.tool_calls)
-
-
-def is_refusal(step):
-    return step.target is StepTarget.USER and step.status is StepStatus.ERROR
-
-
-def _harness_tools(scenario):
-    return {
-        *scenario.builtins,
-        *(builtins.MCP_RESOURCE_TOOLS if scenario.mcp else ()),
-        *([builtins.FINISH] if "response_schema" in scenario.extra else ()),
-    }
-
-
-def _shows_an_answer(signal, hook):
-    match signal:
-        case Step(source=StepSource.MODEL) if not is_host_step(signal):
-            return signal.target is StepTarget.ENVIRONMENT or is_refusal(signal)
-        case OutcomeHook(position=position):
-            return position == hook.position
-    return isinstance(signal, PreHook | Idle)
-
-
-def _admit(call, duty):
-    call.fire("take")
-    guarded = not call.server and call.name in builtins.BUILTINS
-    if duty.repeats_id:
-        reason = "The model used this call's id twice in a reply. The harness drops it."
-        call.fire("resolve", failed(reason))
-    elif guarded and (reason := trespass(call.name, call.args, WORKSPACE, [])):
-        call.fire("resolve", blocked(reason))
-    elif not host.approve(call.name, call.args):
-        call.fire("resolve", blocked("The user did not approve this call."))
-    else:
-        call.fire("start")
-
-
-def _run(call):
-    call.fire("take")
-    try:
-        args = TOOLS[call.name].checker.check(call.args, None)
-    except ValueError as error:
-        call.fire("resolve", failed(f"Invalid arguments for {call.name}: {error}"))
-        return
-    call.fire("start")
-    try:
-        outcome = classify(FUNCTIONS[call.name](**args), size_limit=1000)
-    except RuntimeError as error:
-        outcome = failed(describe(error))
-    call.fire("resolve", outcome)
+def replay(items):
+    played = Replay()
+    for item in items:
+        played.take(item)
+    played.turn.halted()
+    check_events(played.events)
+    return played

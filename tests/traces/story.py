@@ -1,10 +1,10 @@
-"""A turn's events, without what differs between runs: ids, timings and the size of chunks."""
+"""A turn's events, without what differs between runs: ids, timings, tokens and chunk sizes."""
 
 from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from turnfsm.fsm import ReasoningChunk, TextChunk, ToolCallComplete, ToolCallRequest
+from turnfsm.fsm import ReasoningChunk, TextChunk, ToolCallComplete, ToolCallRequest, TurnComplete
 
 
 class Tool(NamedTuple):
@@ -34,6 +34,8 @@ def story(events):
                 told[-1] = TextChunk(before + text)
             case [ReasoningChunk(before)], ReasoningChunk(delta):
                 told[-1] = evolve(event, delta=before + delta)
+            case _, TurnComplete():
+                told.append(evolve(event, usage=None))
             case _:
                 told.append(event)
     return told

@@ -1,19 +1,29 @@
-"""Real harness turns, in the order recorded and in the other orders that the SDK allows."""
+"""Real harness turns, in the order recorded and in the other orders that could have been."""
 
 import re
+from random import Random
 
 import pytest
-from attrs import evolve
-from google.antigravity.types import Step, UsageMetadata
-from hypothesis import Phase, find, given, settings
+from google.antigravity.types import Step
 
-from tests.traces.expected import EXPECTED
+from tests.traces.expected import EXPECTED, TOLD
 from tests.traces.replay import load, replay
 from tests.traces.scenarios import RECORDED, SCENARIOS
-from tests.traces.shuffle import shuffles
-from tests.traces.story import Tool, story
-from turnfsm.fsm import CompactionComplete
-from turnfsm.mapping.antigravity.signals import Dispatch, OutcomeHook, PreHook
+from tests.traces.shuffle import shuffled
+from tests.traces.story import story
+from turnfsm.fsm.entries import Completed, Detached
+from turnfsm.fsm.messages import Call
+from turnfsm.mapping.antigravity.signals import OutcomeHook, Report
+
+SEEDS = range(40)
+
+
+def told(played):
+    """The first that the model is told of each call."""
+    first = {}
+    for entry in played.of(Detached | Completed):
+        first.setdefault(entry.call_id, entry.report or entry.error or entry.result.text)
+    return [first[call_id] for call_id in played.turn.calls]
 
 
 def test_each_scenario_has_a_recording_and_a_story():
@@ -26,49 +36,41 @@ def test_no_recording_names_a_temporary_folder():
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_in_the_order_recorded(name):
-    assert story(replay(SCENARIOS[name], load(name))) == EXPECTED[name]
-
-
-def order_free(told):
-    """The calls, and the rest. An early hook moves its request; late usage, a `token_count`."""
-    calls = [event for event in told if isinstance(event, Tool)]
-    rest = [
-        evolve(event, token_count=0) if isinstance(event, CompactionComplete) else event
-        for event in told
-        if not isinstance(event, Tool)
-    ]
-    return sorted(calls, key=lambda call: (call.name, sorted(call.args.items()))), story(rest)
+    played = replay(load(name))
+    assert story(played.events) == EXPECTED[name]
+    assert told(played) == TOLD.get(name, [])
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_each_result_stays_with_its_call_in_any_order(name):
-    signals = load(name)
-
-    @settings(max_examples=25, phases=[Phase.generate])  # an order is as legible unshrunk
-    @given(shuffles(signals))
-    def check(order):
-        events = replay(SCENARIOS[name], [signals[index] for index in order])
-        assert order_free(story(events)) == order_free(EXPECTED[name])
-
-    check()
+    items = load(name)
+    for seed in SEEDS:
+        played = replay(items[index] for index in shuffled(items, Random(seed)))
+        assert story(played.events) == EXPECTED[name], seed
+        assert told(played) == TOLD.get(name, []), seed
 
 
-@pytest.mark.parametrize("kind", [PreHook, OutcomeHook, Dispatch, UsageMetadata])
-@pytest.mark.parametrize("direction", [-1, 1], ids=["overtakes", "lags"])
-def test_the_shuffles_move_each_kind_of_signal_past_steps(kind, direction):
-    signals = load("mixed")
+@pytest.mark.parametrize(
+    ("name", "kind", "direction"),
+    [
+        ("reading", OutcomeHook, -1),
+        ("reading", OutcomeHook, 1),
+        ("reading", Report, -1),
+        ("mcp_resources", Call, -1),
+        ("refusal", Call, -1),
+    ],
+)
+def test_the_shuffles_move_things_past_steps(name, kind, direction):
+    items = load(name)
 
     def steps_before(order, index):
-        return sum(isinstance(signals[i], Step) for i in order[: order.index(index)])
+        return sum(isinstance(items[i], Step) for i in order[: order.index(index)])
 
-    def moves(order):
-        return any(
-            direction * (steps_before(order, index) - steps_before(sorted(order), index)) > 0
-            for index, signal in enumerate(signals)
-            if isinstance(signal, kind)
-        )
-
-    order = find(shuffles(signals), moves, settings=settings(phases=[Phase.generate]))
-    assert sorted(order) == list(range(len(signals)))
-    steps = [index for index in order if isinstance(signals[index], Step)]
-    assert steps == sorted(steps)
+    orders = [shuffled(items, Random(seed)) for seed in SEEDS]
+    assert any(
+        direction * (steps_before(order, index) - steps_before(sorted(order), index)) > 0
+        for order in orders
+        for index, item in enumerate(items)
+        if isinstance(item, kind)
+    )
+    assert all(sorted(order) == list(range(len(items))) for order in orders)
