@@ -1,1 +1,1 @@
-"""The exhaustive check: `python -m tests.verify`. It runs the shipped machines and mapper."""
+"""The exhaustive check, `python -m tests.verify`, of the shipped machines, mapper and fold."""

@@ -1,4 +1,3 @@
-import logging
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -9,7 +8,6 @@ from turnfsm.fsm.diagram import TABLES
 
 
 def main():
-    logging.disable(logging.WARNING)  # of each conversation that is set aside
     began, total = time.monotonic(), Coverage()
     with ProcessPoolExecutor() as pool:
         checks = {name: pool.submit(turn_world.check, name) for name in turn_world.SCENARIOS}

@@ -1,6 +1,7 @@
 """Breadth-first search, so that the first trace to a fault is a shortest one."""
 
 from collections import defaultdict, deque
+from typing import Any, NamedTuple
 
 from attrs import Factory, define
 
@@ -27,47 +28,60 @@ class Coverage:
 
     def require_all_of(self, table):
         taken = {move[1:] for move in self.moves if move[0] == table.name}
-        unreached = set(table.states[1:]) - {destination for *_, destination in taken}
-        require(not unreached, f"{table.name}: unreachable states {sorted(unreached)}")
-        dead = {(source, row.trigger, row.destination) for source, row in table.rows} - taken
-        require(not dead, f"{table.name}: dead rows {sorted(dead)}")
+        reached = {table.main_path[0], *(destination for *_, destination in taken)}
+        unreached = sorted(map(str, set(table.states) - reached))
+        require(not unreached, f"{table.name}: unreachable states {unreached}")
+        rows = {(source, row.trigger, row.destination) for source, row in table.rows}
+        dead = sorted(" ".join(row) for row in rows - taken)
+        require(not dead, f"{table.name}: dead rows {dead}")
+
+
+class Reached(NamedTuple):
+    key: Any  # equal keys must have equal futures
+    state: Any
+    is_goal: bool = False
+    is_rescue: bool = False  # the way to a goal may not count on this action
 
 
 def explore(start, actions, take, goal):
-    """`take(state, action)` gives a maker of the next state, its key, and whether it is a goal.
+    """`take(state, action)` gives what is `Reached`, or None if that needs no more exploring.
 
     Every state must have a way to a goal.
     """
-    parents, sources, goals = {None: None}, defaultdict(set), set()
-    queue, edges = deque([(None, start)]), 0
+    numbers, parents, sources, goals = {}, [None], defaultdict(set), set()
+    queue, edges = deque([(0, start)]), 0
 
-    def trace(key, *last):
+    def trace(number, *last):
         steps = list(last)
-        while parents[key]:
-            key, action = parents[key]
+        while number:
+            number, action = parents[number]
             steps.insert(0, action)
         return "".join(f"\n  {n}. {' '.join(map(str, step))}" for n, step in enumerate(steps, 1))
 
     while queue:
-        key, state = queue.popleft()
+        source, state = queue.popleft()
         for action in actions(state):
             edges += 1
             try:
-                keep, reached, is_goal = take(state, action)
+                reached = take(state, action)
             except Exception as error:
-                raise Violation(f"{error}\nShortest trace:{trace(key, action)}") from error
-            sources[reached].add(key)
-            if reached not in parents:
-                parents[reached] = (key, action)
-                queue.append((reached, keep()))
-                if is_goal:
-                    goals.add(reached)
+                raise Violation(f"{error}\nShortest trace:{trace(source, action)}") from error
+            if reached is None:
+                continue
+            number = numbers.setdefault(reached.key, len(parents))
+            if not reached.is_rescue:
+                sources[number].add(source)
+            if number == len(parents):
+                parents.append((source, action))
+                queue.append((number, reached.state))
+                if reached.is_goal:
+                    goals.add(number)
 
     safe, pending = set(goals), list(goals)
     while pending:
         fresh = sources[pending.pop()] - safe
         safe |= fresh
         pending += fresh
-    for key in parents:
-        require(key in safe, f"{goal} is out of reach after:{'' if key in safe else trace(key)}")
+    if stuck := set(range(len(parents))) - safe:
+        raise Violation(f"{goal} is out of reach after:{trace(min(stuck))}")
     return Coverage(len(parents), edges)

@@ -1,4 +1,4 @@
-"""The real `Session`, under every order of turns, failed opens, deaths, edits and releases.
+"""The real `Session`, under every order of turns, failed opens, endings and releases.
 
 The back end here only keeps accounts: what is checked is how the session uses one.
 """
@@ -6,30 +6,23 @@ The back end here only keeps accounts: what is checked is how the session uses o
 import asyncio
 import contextlib
 
-from tests.verify.search import explore, require
-from turnfsm.executor.backend import CannotResume
+from tests.verify.search import Reached, explore, require
+from turnfsm.executor.scratch import Scratch
 from turnfsm.executor.session import Session
-from turnfsm.executor.store import Store
+from turnfsm.executor.store.store import Store
 from turnfsm.fsm import ErrorCode, Failure
-from turnfsm.mapping.record import Change
+from turnfsm.fsm.session import SessionState
 
 OPENS = {
-    "opens": [],
-    "fails": [Failure(ErrorCode.BACKEND_UNAVAILABLE, "no")],
-    "is cancelled": [asyncio.CancelledError()],
-    "cannot resume": [CannotResume()],
-    "can do neither": [CannotResume(), Failure(ErrorCode.BACKEND_UNAVAILABLE, "no")],
+    "opens": None,
+    "fails": Failure(ErrorCode.BACKEND_UNAVAILABLE, "no"),
+    "is cancelled": asyncio.CancelledError(),
 }
 
 
 class Account:
-    prompts_held = 0
-
-    def __init__(self, books, id, setup):
-        self.books, self.id, self.setup, self.health = books, id, setup, "sound"
-
-    def is_alive(self):
-        return self.health != "dead"
+    def __init__(self, books):
+        self.books, self.health = books, "sound"
 
     async def halt(self):
         self.health = "halted"
@@ -40,43 +33,33 @@ class Account:
 
 class Books:
     def __init__(self):
-        self.open_ones, self.faults, self.opened = [], [], 0
+        self.open_ones, self.fault = [], None
 
-    async def open(self, setup, place, resume):
+    async def open(self, scratch):
         require(not self.open_ones, "a second conversation is opened beside the first")
-        faults = [fault for fault in self.faults if resume or not isinstance(fault, CannotResume)]
-        if faults:
-            self.faults = faults[1:]
-            raise faults[0]
-        self.opened += 1
-        self.open_ones.append(Account(self, resume or f"c{self.opened}", setup))
+        if self.fault:
+            raise self.fault
+        self.open_ones.append(Account(self))
         return self.open_ones[-1]
 
 
-async def act(session, books, name, subject=None, open_=None):
+async def act(session, books, name, how=None):
     if name == "turn":
         await session.load()
-        await session.save(Change(send=(len(session.record.sends), 0)))
-        books.faults = list(OPENS[open_])
+        books.fault = OPENS[how]
         with contextlib.suppress(Failure, asyncio.CancelledError):
-            given, _ = await session.begin(subject)
+            given = await session.begin()
             require(books.open_ones == [given], "a turn got a closed conversation")
             require(given.health == "sound", f"a turn got a conversation that is {given.health}")
-            require(given.setup == subject, "a turn got a conversation with other settings")
-            require(given.id == session.record.conversation, "a turn got an abandoned conversation")
     elif name == "end":
-        await session.end(clean=subject == "cleanly")
+        had_begun = session.machine.state is SessionState.BUSY
+        await session.end(clean=how == "cleanly")
         halted = all(account.health == "halted" for account in books.open_ones)
-        require(subject == "cleanly" or halted, "a turn ended badly, and nothing was halted")
-    elif name == "die":
-        for account in books.open_ones:
-            account.health = "dead"
-    elif name == "edit":
-        await session.load()
-        await session.save(Change(conversation=""))
+        require(halted or how == "cleanly" or not had_begun, "a bad ending halted nothing")
     else:
         await session.release(erase=name == "delete")
-    holds = session.machine.state != "closed"
+        require(session.log is None and not books.open_ones, "a release left something held")
+    holds = not session.machine.is_closed
     require(len(books.open_ones) == holds, f"{session.machine.state}, with {books.open_ones} open")
 
 
@@ -84,32 +67,29 @@ def check():
     moves = set()
 
     async def replay(trace):
-        books, store = Books(), Store(None)
-        session = Session("key", books, store, lambda m: moves.add((m[0], *m[4:7])))
+        books, scratch = Books(), Scratch()
+        store = Store(None, scratch)
+        session = Session("key", books, store, scratch, lambda m: moves.add((m[0], *m[4:7])))
         try:
             for action in trace:
                 await act(session, books, *action)
-            loaded = session.files is not None
-            await session.load()
-            known = session.record.conversation
-            accounts = [(a.setup, a.health, a.id == known) for a in books.open_ones]
-            return session.machine.state, loaded, bool(known), *accounts
+            healths = (account.health for account in books.open_ones)
+            return session.machine.state, session.log is not None, *healths
         finally:
-            if session.files:
-                session.files.unlock()
             await store.close()
+            scratch.remove()
 
     def actions(state):
-        if state[1] == "busy":
-            return [("end", "cleanly"), ("end", "badly"), ("die",)]
-        turns = [("turn", setup, open_) for setup in "AB" for open_ in OPENS]
-        return [*turns, ("die",), ("edit",), ("release",), ("delete",)]
+        if state[1] is SessionState.BUSY:
+            return [("end", "cleanly"), ("end", "badly")]
+        # A turn can end before it has begun: it is denied, stopped, or its open fails.
+        return [*(("turn", how) for how in OPENS), ("end", "badly"), ("release",), ("delete",)]
 
     def take(state, action):
         trace = (*state[0], action)
         key = asyncio.run(replay(trace))
-        return lambda: (trace, key[0]), key, key[0] == "busy"
+        return Reached(key, (trace, key[0]), key[0] is SessionState.BUSY)
 
-    coverage = explore(((), "closed"), actions, take, "a turn")
+    coverage = explore(((), SessionState.CLOSED), actions, take, "a turn")
     coverage.moves = moves
     return coverage

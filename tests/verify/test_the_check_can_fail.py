@@ -1,55 +1,68 @@
-"""Breaks a row on purpose, and sees the exhaustive check catch it."""
+"""Breaks a row, the mapper or the fold on purpose, and sees the exhaustive check catch it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from attrs import evolve
 
 from tests.verify import session_world, turn_world
 from tests.verify.search import Violation
+from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, ToolCallRequest, entries
 from turnfsm.fsm.session import SessionMachine
 from turnfsm.fsm.table import Row, Table
 from turnfsm.fsm.tool_call import ToolCall
 from turnfsm.fsm.turn import Turn
+from turnfsm.mapping.antigravity.mapper import PlayedCall, StepMapper
+from turnfsm.mapping.history.fold import History
 
 
-def rewrite(monkeypatch, model, state, trigger, destination=None, effect=None):
-    """Gives the pair one new row, or has it ignored."""
-    table, pair = model.table, (state, trigger)
+def rewrite(monkeypatch, model, move, *effect):
+    """Gives "state trigger destination" as the pair's only row, or has "state trigger" ignored."""
+    table = model.table
+    states, triggers = type(table.states[0]), type(table.triggers[0])
+    source, trigger, *destination = move.split()
+    pair = (states(source), triggers(trigger))
     rows = [evolve(row, sources=s) for s, row in table.rows if (s, row.trigger) != pair]
-    ignored = table.ignored - {pair} if destination else table.ignored | {pair}
-    if destination:
-        rows.append(Row(state, trigger, destination, effect))
+    rows += [Row(*pair, states(state), *effect) for state in destination]
 
     def by_state(pairs):
-        return {s: " ".join(t for other, t in pairs if other == s) for s in table.states}
+        return {s: tuple(t for other, t in pairs if other is s) for s in states}
 
     broken = Table(
         table.name,
-        main_path=" ".join(table.states),
-        endings=" ".join(table.endings),
+        main_path=table.main_path,
         rows=rows,
-        ignored=by_state(ignored),
+        ignored=by_state(table.ignored - {pair} if destination else table.ignored | {pair}),
         illegal=by_state(table.illegal - {pair}),
     )
     monkeypatch.setattr(model, "table", broken)
 
 
 BREAKS = {
-    "no sweep": ((ToolCall, "running", "sweep"), "rule 2: call .* never completes"),
+    "no sweep": ((ToolCall, "running sweep"), "rule 2: .* never completes"),
     "a second completion": (
-        (ToolCall, "completed", "sweep", "completed", "_by_sweep"),
-        "rule 2: a call completes twice",
+        (ToolCall, "completed sweep completed", ToolCall._by_sweep, ToolCallComplete),
+        "rule 2: .* completes, but is not open",
     ),
-    "a second ending": ((Turn, "errored", "halted", "errored", "_error"), "rule 1"),
-    "a silent ending": ((Turn, "sending", "halted", "errored"), "rule 1"),
-    "no wait for the host": ((ToolCall, "new", "request", "approving", "_announce"), "rule 3"),
+    "a second ending": ((Turn, "errored halted errored", Turn._error, ExecutorError), "rule 1"),
+    "a silent ending": ((Turn, "sending halted errored"), "rule 1"),
+    "no wait for the host": (
+        (ToolCall, "new request approving", ToolCall._announce, ToolCallRequest),
+        "rule 3: mcp1 ran before the host took",
+    ),
     "a stop that spares calls": (
-        (Turn, "streaming", "stop", "stopping"),
-        "rule 3: .* after a stop",
+        (Turn, "streaming stop stopping"),
+        "rule 3: host2 ran after a stop",
     ),
-    "words after a stop": ((Turn, "stopping", "text", "stopping", "_text"), "rule 4"),
-    "lost words": ((Turn, "streaming", "text", "streaming"), "rule 4: words were lost"),
-    "a call that waits for ever": ((ToolCall, "hook_seen", "step"), "the turn hangs"),
-    "a turn that cannot end": ((Turn, "stopping", "halted", "stopping"), "ending is out of reach"),
+    "words after a stop": ((Turn, "stopping text stopping", Turn._text, TextChunk), "rule 4"),
+    "lost words": ((Turn, "streaming text streaming"), "rule 4: the host has '' for 'b'"),
+    "no withdrawal": ((Turn, "streaming withdraw"), "rule 4: the host has 'ab'"),
+    "an unlogged start": ((ToolCall, "taken allow allowed"), "rule 9: mcp1 .* never ran"),
+    "a lost steering message": ((Turn, "sending steer sending"), "a steering message is lost"),
+    "a call that waits for ever": ((ToolCall, "hook_seen step"), "an ending is out of reach"),
 }
 
 
@@ -57,29 +70,72 @@ BREAKS = {
 def test_a_broken_row_is_caught(monkeypatch, row, complaint):
     rewrite(monkeypatch, *row)
     with pytest.raises(Violation, match=complaint):
-        turn_world.check("text mcp")
+        turn_world.check("'a cut | 'b mcp host")
+
+
+def test_a_result_that_goes_to_another_call_is_caught(monkeypatch):
+    monkeypatch.setattr(PlayedCall, "holds_up_others", property(lambda played: not played.report))
+    with pytest.raises(Violation, match="command2 got another's result"):
+        turn_world.check("command command")
+
+
+def test_a_call_that_a_lost_harness_leaves_open_is_caught(monkeypatch):
+    monkeypatch.setattr(StepMapper, "abandon", lambda mapper: None)
+    with pytest.raises(Violation, match="an ending is out of reach"):
+        turn_world.check("mcp")
+
+
+@pytest.mark.parametrize(
+    ("kind", "complaint"),
+    [
+        (entries.Started, "rule 9: host1 .* never ran"),
+        (entries.Completed, "rule 9: host1 is error, not cancelled"),
+        (entries.Withdrawn, "rule 4: the history has 'a' for ''"),
+        (entries.Steered, "the history has 0 steering messages"),
+    ],
+)
+def test_a_fold_that_skips_an_entry_is_caught(monkeypatch, kind, complaint):
+    apply = History.apply
+    monkeypatch.setattr(History, "apply", lambda self, e: isinstance(e, kind) or apply(self, e))
+    with pytest.raises(Violation, match=complaint):
+        turn_world.check("'a cut | 'b host")
 
 
 def test_the_trace_is_a_shortest_one(monkeypatch):
-    rewrite(monkeypatch, ToolCall, "requested", "sweep")
+    rewrite(monkeypatch, ToolCall, "requested sweep")
     with pytest.raises(Violation) as raised:
         turn_world.check("host")
     steps = [line.split(". ")[1] for line in str(raised.value).splitlines()[2:]]
-    assert steps == ["send", "step 0", "pre 1", "step 1", "idle"]
+    assert steps == ["do send", "do ask", "do bill", "do reply host1", "stop cancel"]
 
 
 def test_a_session_that_never_goes_stale_is_caught(monkeypatch):
-    rewrite(monkeypatch, SessionMachine, "busy", "spoil", "ready")
+    rewrite(monkeypatch, SessionMachine, "busy spoil ready")
     with pytest.raises(Violation, match="conversation that is halted"):
         session_world.check()
 
 
 def test_a_dead_row_is_caught(monkeypatch):
-    rewrite(monkeypatch, SessionMachine, "closed", "finish", "ready")
-    with pytest.raises(Violation, match=r"dead rows \[\('closed', 'finish', 'ready'\)\]"):
+    rewrite(monkeypatch, SessionMachine, "closed finish ready")
+    with pytest.raises(Violation, match=r"dead rows \['closed finish ready'\]"):
         session_world.check().require_all_of(SessionMachine.table)
 
 
 def test_a_state_that_is_not_reached_is_caught():
-    with pytest.raises(Violation, match=r"unreachable states \['hook_seen'\]"):
+    with pytest.raises(Violation, match=r"states \['background', 'hook_seen', 'step_seen'\]"):
         turn_world.check("host").require_all_of(ToolCall.table)
+
+
+def test_the_count_does_not_depend_on_hashing():
+    program = (
+        "from tests.verify.turn_world import check\n"
+        "for found in map(check, ['together host host', 'background']):\n"
+        "    print(found.states, found.edges)"
+    )
+
+    def counts(seed):
+        environment = {**os.environ, "PYTHONHASHSEED": seed}
+        root = Path(__file__).parents[2]
+        return subprocess.check_output([sys.executable, "-c", program], cwd=root, env=environment)
+
+    assert counts("1") == counts("2") != b""

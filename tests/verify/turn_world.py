@@ -1,357 +1,406 @@
-"""A real turn and mapper, in a world where the harness, the driver and the host do all they may.
+"""The real turn, calls, mapper and history, in a world where all around them do what they may.
 
-The harness starts its steps in order. Apart from that a signal can come as soon as its cause has
-happened, come twice, or never come. Stops and endings can happen at any time.
+The agent loop is a list of things to do, each of which may have to wait. The harness sends its
+steps in order, each twice, and they can lag behind its hooks and reports by any amount. Once in a
+turn the host may steer, and once the harness may be lost. A stop or a failure can come at any time.
 """
 
-import io
 import pickle
-from functools import cache
+from collections import deque
 
-from google.antigravity import types as sdk
-from google.antigravity.types import StepSource, StepStatus, StepTarget, StepType
-
-from tests.verify.search import explore, require
-from turnfsm.fsm import (
-    Ending,
-    ErrorCode,
-    Failure,
-    TextChunk,
-    ToolCallComplete,
-    ToolCallRequest,
-    ToolCallStatus,
-    TurnComplete,
-)
+from tests.verify import harness
+from tests.verify.harness import KINDS, kind_of
+from tests.verify.judge import Judge
+from tests.verify.search import Reached, explore, require
+from turnfsm.fsm import ErrorCode, Failure, ToolCallStatus, entries
+from turnfsm.fsm.causes import Cancel
+from turnfsm.fsm.messages import Call, Message, Origin
 from turnfsm.fsm.table import Wiring
-from turnfsm.fsm.tool_call import Outcome
-from turnfsm.fsm.turn import EMPTY, Cancel, Turn
-from turnfsm.mapping.antigravity import signals
-from turnfsm.mapping.antigravity.mapper import Admit, Rest, Run, StepMapper
-from turnfsm.mapping.antigravity.sdk import HOST_TOOL
+from turnfsm.fsm.tool_call import CallState, CallTrigger, Outcome, ToolCall
+from turnfsm.fsm.turn import Turn, TurnTrigger
+from turnfsm.mapping.antigravity.mapper import StepMapper
+from turnfsm.mapping.antigravity.signals import PreHook, Report
+from turnfsm.mapping.providers.reader import Piece
+from turnfsm.mapping.results import as_json, blocked, failed
 
-# A scenario lists the steps that the harness will start. "|" begins a new model reply.
+# "|" divides model calls. One has a thought, 'text and calls, and may end in `cut` (it is retried)
+# or `overflow`. `compact` and `give_up` are compactions. With `together`, calls run side by side.
 SCENARIOS = [
-    *(
-        f"{a} {b} | {c} | text"
-        for a in ("host", "mcp")
-        for b in ("host", "mcp")
-        for c in ("host", "mcp")
-    ),
-    "edit edit | text",
-    "edit mcp | text",
-    "text host repeated_id | text",
-    "thought text error again error text | compaction text steer text",
-    "text mcp error | text",
-    "empty empty empty text",
-    "host | empty empty empty",
+    "thought 'a 'b cut | 'a cut | 'ab 'c",
+    "'a cut | 'b cut | cut | 'b 'c host | 'a cut | thought",
+    "give_up cut | 'a host | compact | 'b overflow | compact | 'c",
+    "output",
+    "host host host | 'a",
+    "together host host | 'a",
+    "'a mcp host | command | 'b",
+    "command command command | 'a",
+    "resource noresource mcp | 'a",
+    "invalid noresource resource | 'a",
+    "background command | 'a",
+    "background host | compact | 'a",
 ]
-HARNESS_RUNS = ("mcp", "edit")
-CALLS = ("host", *HARNESS_RUNS, "repeated_id")
-ERRORS = {"error": "Error 503", "empty": "output and calls cannot both be empty"}
-FAILURE, CANCEL = Failure(ErrorCode.TIMEOUT, "too slow"), Cancel()
-NO_USAGE = sdk.UsageMetadata()
-EVENTS, MOVES = [], set()
-WIRING = Wiring(EVENTS.append, lambda m: MOVES.add((m.machine, m.source, m.trigger, m.destination)))
-SHARED = [WIRING, FAILURE, CANCEL, EMPTY, NO_USAGE, *ToolCallStatus]
-PLACES = {id(value): index for index, value in enumerate(SHARED)}
+FAILURE = Failure(ErrorCode.TIMEOUT, "too slow")
+STOPS = [("stop", "cancel"), ("stop", "fail"), ("crash",)]
+RESCUES = ("time_out", "lose", "steer")  # a turn must be able to end without these, or a stop
+MOVES = set()
 
 
-class Script:
-    """The signals of one scenario. Item 0 is the prompt's echo."""
+def plan(scenario):
+    """The agent loop's list of things to do."""
+    todo, count = [("send",)], 0
+    for model_call in scenario.split("|"):
+        items, calls = model_call.split(), []
+        if items[0] in ("compact", "give_up"):
+            todo += [("compact",), ("bill",), *[("retry",)] * ("cut" in items)]
+            todo.append(("compacted", items[0] == "compact"))
+            continue
+        todo.append(("ask",))
+        for item in items:
+            if item == "thought" or item.startswith("'"):
+                todo.append(("say", item.lstrip("'"), item == "thought"))
+            elif item in KINDS:
+                calls.append(f"{item}{(count := count + 1)}")
+        todo.append(("bill",))
+        if "cut" in items:
+            todo.append(("retry",))
+        elif "overflow" not in items:
+            todo += [("reply", *calls), *[("output",)] * ("output" in items)]
+        runs = [_run(call_id) for call_id in calls]
+        in_stages = zip(*runs, strict=True) if "together" in items else runs
+        todo += [task for tasks in in_stages for task in tasks]
+    return [*todo, ("news",)]
 
-    def __init__(self, scenario):
-        self.kinds, self.positions, position = ["steer"], {}, 2
-        for kind in scenario.split():
-            if kind == "|":
-                position += 1
-                continue
-            self.kinds.append(kind)
-            if kind in CALLS:
-                self.positions[len(self.kinds) - 1] = position
-                position += kind != "repeated_id"
-        self.signal = cache(self.signal)
 
-    def words(self, item):
-        return {"text": f"<{item}>", "again": f"<{item - 2}><{item}>"}.get(self.kinds[item], "")
+def _run(call_id):
+    is_hosts = kind_of(call_id) == "host"
+    names = ("attend", "complete") if is_hosts else ("play", "announce", "verdict", "settle")
+    return [(name, call_id) for name in names]
 
-    def signal(self, name, item):
-        kind = self.kinds[item]
-        # Ids repeat across replies, as models' do.
-        model_id = (
-            "y" if self.kinds[item - 1] in CALLS and kind != "repeated_id" and item < 3 else "x"
-        )
-        server = "srv" if kind == "mcp" else None
-        tool, args = "edit_file" if kind == "edit" else "t", {"item": item, "file_path": item}
-        call = sdk.ToolCall(name=tool, args=args, id=model_id, server_name=server)
-        if name == "pre":
-            return signals.PreHook("r", self.positions[item], call)
-        if name == "dispatch":
-            return signals.Dispatch(call)
-        if name == "hook" and kind == "compaction":
-            return signals.CompactionHook("r", "summary")
-        if name == "hook":
-            result = sdk.ToolResult(name="t", id=model_id, result=item)
-            return signals.OutcomeHook("r", self.positions[item], result)
-        status = StepStatus.DONE if name == "last_step" else StepStatus.ACTIVE
-        step = sdk.Step(
-            step_index=item, source=StepSource.MODEL, target=StepTarget.USER, status=status
-        )
-        if kind in ("text", "again", "thought"):
-            step.content_delta = self.words(item) if name == "step" else ""
-            step.thinking_delta = "hm" if (kind, name) == ("thought", "step") else ""
-            return step
-        step.content_delta = "not the agent's words"
-        if kind in ERRORS:
-            step.source, step.status, step.error = StepSource.SYSTEM, StepStatus.ERROR, ERRORS[kind]
-            return signals.ModelError(step, 0)
-        if kind == "steer":
-            step.source = StepSource.USER
-        elif kind == "compaction":
-            step.source, step.type = StepSource.SYSTEM, StepType.COMPACTION
-        else:
-            step.target, step.type = StepTarget.ENVIRONMENT, StepType.TOOL_CALL
-            owner = HOST_TOOL if kind == "host" else server
-            step.tool_calls = [call.model_copy(update={"server_name": owner})]
-        return step
+
+def _observe(move):
+    MOVES.add((move.machine, move.source, move.trigger, move.destination))
 
 
 class World:
-    def __init__(self, script):
-        self.turn = Turn(WIRING)
-        self.mapper = StepMapper(self.turn, "model", ["edit_file"], NO_USAGE)
-        self.mapper.echoes_due = script.kinds.count("steer")
+    def __init__(self, scenario):
+        self.judge = Judge()
+        self.turn = Turn(Wiring(self.judge.on_entry, _observe))
+        self.todo = plan(scenario)
+        self.attended = set()  # calls that the executor is admitting or running
+        self.may_lose = True
+        self.words = deque()
+        self._connect()
+
+    def _connect(self):
+        self.mapper, self.is_lost = StepMapper(), False
+        self.lanes = {"step": [], "hook": [], "late_hook": []}
+        self.in_background = []
         self.next_step = 0
-        self.admit = None  # the pre-tool hook that the harness is waiting on
-        self.facts = {}  # by item: a string of letters, see `know`
-        self.said = self.expected = ""
-        self.stopped = self.ended = False
 
-    def know(self, item, fact):
-        """Signals: Pre, Dispatch, Hook, Last step. Host: Request, Taken, Complete. Driver: Job."""
-        self.facts[item] = "".join(sorted({*self.facts.get(item, ""), fact}))
+    def actions(self):
+        """All that can happen next, short of a stop."""
+        if not self.judge.stopped and self._is_due(*self.todo[0]):
+            yield ("do", *self.todo[0])
+        yield from (("deliver", name, *lane[0]) for name, lane in self.lanes.items() if lane)
+        if len(steps := self.lanes["step"]) > 1 and steps[0][:2] == steps[1][:2]:
+            yield ("skip_frame",)
+        if self.in_background:
+            yield ("end_in_background",)
+        for call_id, call in self.turn.calls.items():
+            yield from ((name, call_id) for name in self._actions_on(call))
+        if self.turn.has_begun and not self.judge.steered:
+            yield ("steer",)
+        if self.may_lose and (self.words or self.mapper.current):
+            yield ("lose",)
 
-    def knows(self, item, fact):
-        return fact in self.facts.get(item, "")
+    def _actions_on(self, call):
+        kind, played = kind_of(call.call_id), self.mapper.current
+        if call.state is CallState.REQUESTED:
+            return ["take"]
+        if call.call_id not in self.attended:
+            return []
+        # Unlike a hook or a report, a limit's timer does not come before the call's first step.
+        may_time_out = not (played and played.call is call and played.awaits_step)
+        return {
+            CallState.TAKEN: ["refuse"] if kind == "invalid" else ["refuse", "ask", "allow"],
+            CallState.APPROVING: ["refuse", "allow"],
+            CallState.ALLOWED: ["start"],
+            CallState.RUNNING: ["finish"] * (kind == "host") + ["time_out"] * may_time_out,
+            CallState.BACKGROUND: ["time_out"] * may_time_out,
+        }.get(call.state, [])
 
-    def call(self, item):
-        return next((c for c in self.turn.calls.values() if c.args["item"] == item), None)
+    def act(self, name, *details):
+        getattr(self, name)(*details)
 
+    # The agent loop, and the conversation's part in it.
 
-def progress(world, script):
-    """What can happen next, short of a duplicate, a stop or an ending."""
-    state, knows = world.turn.state, world.knows
-    if state == "idle":
-        yield ("send",)
-        return
-    item = world.next_step
-    if item < len(script.kinds) and _may_start(world, item, script.kinds[item]):
-        yield ("step", item)
-        if script.kinds[item] in HARNESS_RUNS:
-            yield ("last_step", item)  # the earlier frames went missing
-    if world.admit and state != "sending" and world.next_step == world.admit.hook.call.args["item"]:
-        yield ("announce",)
-    for item, kind in enumerate(script.kinds):
-        if kind == "compaction" and item <= world.next_step and not knows(item, "H"):
-            yield ("hook", item)
-        if kind in CALLS:
-            yield from _progress_of_call(world, script, item, kind)
-
-
-def _may_start(world, item, kind):
-    if kind == "host":
-        return world.knows(item, "P")
-    call = world.call(item)
-    return kind not in CALLS or (call and call.state not in ("requested", "taken", "approving"))
-
-
-def _progress_of_call(world, script, item, kind):
-    knows, call = world.knows, world.call(item)
-    earlier = [other for other in script.positions if other < item]
-    if not knows(item, "P"):
-        answered = all(knows(e, "P") and _may_start(world, e, script.kinds[e]) for e in earlier)
-        if answered and not world.admit and _reply_may_begin(world, script, item):
-            yield ("pre", item)
-        return
-    waiting = any(script.kinds[e] == "host" and not knows(e, "C") for e in earlier)
-    if kind == "host" and not (knows(item, "D") or knows(item, "L") or waiting):
-        yield ("dispatch", item)
-    if kind != "repeated_id" and item < world.next_step and not knows(item, "L"):
-        yield ("last_step", item)
-    if kind in HARNESS_RUNS and call and _may_start(world, item, kind) and not knows(item, "H"):
-        yield ("hook", item)
-    if knows(item, "J") and call.state not in ("requested", "completed"):
-        if call.state == "taken":
-            yield ("ask", item)
-        if call.state in ("taken", "approving") and kind != "repeated_id":
-            yield ("start", item)
-        if call.state in ("taken", "approving", "running"):
-            yield ("resolve", item)
-    if knows(item, "R") and not knows(item, "T") and not knows(item, "C"):
-        yield ("take", item)
-
-
-def _reply_may_begin(world, script, item):
-    """The model is asked again only when the host tools of its last reply have been answered."""
-    before = [e for e in script.positions if script.positions[e] < script.positions[item] - 1]
-    if script.positions[item] - 1 in script.positions.values():
+    def _is_due(self, name, *details):
+        played, calls = self.mapper.current, self.turn.calls
+        match name:
+            case "heard":
+                return self.is_lost or not self.words
+            case "announce":
+                return self.is_lost or played.pre_hook or played.report
+            case "verdict":
+                return played.call.has_started or played.call.is_complete
+            case "settle":
+                return self.is_lost or not played.holds_up_others
+            case "complete":
+                return calls[details[0]].is_complete
+            case "news":
+                return self.judge.history.has_news or all(c.is_complete for c in calls.values())
         return True
-    return all(world.knows(e, "C") for e in before if script.kinds[e] == "host")
 
+    def do(self, name, *details):
+        del self.todo[0]
+        if name not in ("settle", "complete"):  # these only wait
+            getattr(self, f"_{name}")(*details)
 
-def actions(world, script):
-    if world.ended:
-        return
-    moves = list(progress(world, script))
-    if not moves and not world.stopped:
-        stuck = [call.args for call in world.turn.calls.values() if call.state != "completed"]
-        moves = [("stuck", stuck)] if stuck else []
-    yield from moves
-    yield from [("duplicates",), ("stop", "cancel"), ("stop", "fail"), ("idle",), ("crash",)]
+    def _send(self):
+        prompt = entries.Edited(0, 0, (Message("user", ("hi",), opens_turn=True),))
+        self.turn.fire(TurnTrigger.SEND, entries.Began("turn", (prompt,)))
 
+    def _ask(self):
+        self.judge.attempt = ""
+        self.turn.fire(TurnTrigger.ASK)
 
-def act(world, script, name, subject=None):
-    turn, mapper = world.turn, world.mapper
-    require(name != "stuck", f"the turn hangs: every signal is in, but {subject} is still open")
-    if name == "send":
-        turn.fire("send")
-    elif name == "stop":
-        turn.fire("stop", CANCEL if subject == "cancel" else FAILURE)
-        world.stopped = True
-    elif name == "crash":
-        turn.halted(FAILURE)
-    elif name == "idle":
-        if world.stopped or isinstance(mapper.feed(signals.Idle()), Rest):
-            turn.halted()
-    elif name == "announce":
-        admit, world.admit = world.admit, None
-        if call := mapper.announce(admit):
-            world.know(call.args["item"], "J")
-    elif name == "duplicates":
-        _repeat_signals(world, script)
-    elif name in ("take", "ask", "start", "resolve"):
-        _drive(world, name, subject)
-    else:
-        _deliver(world, script, name, subject)
+    def _say(self, text, is_reasoning):
+        self.judge.attempt += "" if is_reasoning else text
+        self.words = deque([Piece(text, is_reasoning)])
+        self._play_words()
 
+    def _play_words(self):
+        if self.is_lost:
+            self._connect()
+        self.mapper.expect_words(self.words, self.turn)
+        ((text, is_reasoning),) = self.words
+        self.lanes["step"].append(("thought" if is_reasoning else "text", self._new_step(), text))
+        self.todo.insert(0, ("heard",))
 
-def _drive(world, trigger, item):
-    outcome = [Outcome(ToolCallStatus.SUCCESS, item)] if trigger == "resolve" else []
-    if world.call(item).fire(trigger, *outcome) and trigger == "start":
-        require(world.knows(item, "T"), "rule 3: a tool started before the host took its request")
-        require(not world.stopped, "rule 3: a tool started after a stop")
-    if trigger == "take":
-        world.know(item, "T")
+    def _heard(self):
+        if self.words:
+            self._play_words()
 
+    def _bill(self):
+        self.turn.fire(TurnTrigger.BILL, None, 0.0)
 
-def _deliver(world, script, name, item):
-    if name in ("step", "last_step") and item == world.next_step:
-        world.next_step += 1
-        if script.words(item) and not world.stopped:
-            world.expected += f"<{item}>"
-        if script.kinds[item] == "repeated_id":  # it has no step
-            return
-    if name != "step":
-        world.know(item, name[0].upper())
-    duty = world.mapper.feed(script.signal(name, item))
-    world.stopped |= world.turn.state == "stopping"
-    if isinstance(duty, Admit):
-        world.admit = duty
-    elif isinstance(duty, Run):
-        item = duty.call.args["item"]
-        require(world.knows(item, "D"), f"call {item} was run on another call's dispatch")
-        world.know(item, "J")
+    def _retry(self):
+        self.turn.fire(TurnTrigger.RETRY, "cut")
 
+    def _compact(self):
+        self.turn.fire(TurnTrigger.COMPACT)
 
-def _repeat_signals(world, script):
-    for item, kind in enumerate(script.kinds[: world.next_step]):
-        names = ["last_step" if world.knows(item, "L") else "same_step"] * (kind != "repeated_id")
-        for name in names + ["hook"] * (kind in HARNESS_RUNS and world.knows(item, "H")):
-            require(not isinstance(world.mapper.feed(script.signal(name, item)), Run), "ran twice")
-
-
-def judge(world, event):
-    """Rules 1, 2 and 4, one event at a time."""
-    require(not world.ended, f"rule 1: {type(event).__name__} follows the ending")
-    if isinstance(event, TextChunk):
-        world.said += event.text
-        require(event.text and world.expected.startswith(world.said), f"rule 4: said {world.said}")
-    elif isinstance(event, ToolCallRequest | ToolCallComplete):
-        item = world.turn.calls[event.metadata["call_id"]].args["item"]
-        if isinstance(event, ToolCallRequest):
-            require(not world.knows(item, "R"), "rule 2: a call is requested twice")
-            world.know(item, "R")
+    def _compacted(self, succeeded):
+        if succeeded:
+            index = len(self.judge.history.messages)
+            self.turn.fire(TurnTrigger.COMPACTED, entries.Compacted(index, "gist", 0, "model"))
         else:
-            require(world.knows(item, "R"), "rule 2: a completion has no request")
-            require(not world.knows(item, "C"), "rule 2: a call completes twice")
-            own = event.result in (item, {"path": item, "diff": ""})
-            require(own or event.result is None, f"call {item} got the result of {event.result}")
-            kept = own and event.status == "success"
-            require(kept or event.metadata["via"] != "hook", f"call {item} lost its outcome")
-            world.know(item, "C")
-    elif isinstance(event, Ending):
-        world.ended = True
-        never = [
-            item for item in world.facts if world.knows(item, "R") and not world.knows(item, "C")
+            self.turn.fire(TurnTrigger.GIVE_UP)
+
+    def _reply(self, *call_ids):
+        calls = tuple(Call(call_id, "tool", "{}") for call_id in call_ids)
+        self.turn.reply(entries.Replied(Origin("api", "model"), calls))
+        self.judge.on_reply()
+        for call_id in call_ids:
+            if kind_of(call_id) == "host":
+                self.turn.call(call_id, "tool", "{}")
+
+    def _output(self):
+        self.turn.output = as_json({})
+        self.turn.fire(TurnTrigger.OUTPUT, entries.Answered("", ToolCallStatus.SUCCESS, "Taken."))
+
+    def _attend(self, call_id):
+        self.attended.add(call_id)
+
+    def _play(self, call_id):
+        if self.is_lost:
+            self._connect()
+        self.mapper.expect_call(call_id)
+        if kind_of(call_id) == "invalid":
+            self.lanes["step"].append(("complaint", self._new_step()))
+            self.lanes["hook"].append(("report", call_id, "Error invalid tool call"))
+        else:
+            self.lanes["hook"].append(("pre", call_id))
+
+    def _announce(self, call_id):
+        if self.is_lost:
+            self.todo[:0] = [("play", call_id), ("announce", call_id)]
+            return
+        kind = KINDS[kind_of(call_id)]
+        self.mapper.current.call = self.turn.call(call_id, kind.tool, "{}", kind.server)
+        self._attend(call_id)
+
+    def _verdict(self, call_id):
+        call = self.turn.calls[call_id]
+        if self.is_lost:
+            call.fire(CallTrigger.RESOLVE, failed("The harness died, so the call never ran."))
+        elif self.mapper.current.pre_hook:
+            index, allowed = self._new_step(), not call.is_complete
+            steps, hooks = harness.on_verdict(call_id, index, allowed=allowed)
+            self.lanes["step"] += steps
+            self.lanes["hook"] += hooks
+            if allowed:
+                self.judge.on_run(call_id)
+                self.in_background += [(index, call_id)] * (kind_of(call_id) == "background")
+
+    def _news(self):
+        if self.judge.history.has_news:
+            self.todo = plan("'z")[1:]
+        else:
+            self.turn.halted()
+            require(self.judge.ended, "rule 1: the turn gave no ending")
+
+    # The harness.
+
+    def _new_step(self):
+        self.next_step += 1
+        return self.next_step
+
+    def deliver(self, lane, *what):
+        del self.lanes[lane][0]
+        for _ in range(2 if what[0] == "step" else 1):
+            self.mapper.feed(harness.signal(*what))
+
+    def skip_frame(self):
+        del self.lanes["step"][0]
+
+    def end_in_background(self):
+        index, call_id = self.in_background.pop(0)
+        self.lanes["step"].append(("step", index, call_id, True))
+        self.lanes["late_hook"].append(("hook", call_id))
+
+    def lose(self):
+        self.may_lose, self.is_lost, self.in_background = False, True, []
+        self.lanes = {name: [] for name in self.lanes}
+        self.mapper.abandon()
+
+    # The host, and the tasks that attend its calls.
+
+    def steer(self):
+        steered = entries.Steered(Message("user", ("no",), steers=True))
+        is_taken = self.turn.fire(TurnTrigger.STEER, steered)
+        require(is_taken == self.judge.steered, "a steering message is lost")
+
+    def take(self, call_id):
+        self.judge.taken.add(call_id)
+        self.turn.calls[call_id].fire(CallTrigger.TAKE)
+
+    def ask(self, call_id):
+        self.turn.calls[call_id].fire(CallTrigger.ASK)
+
+    def refuse(self, call_id):
+        self.turn.calls[call_id].fire(CallTrigger.RESOLVE, blocked(f"{call_id} was refused."))
+
+    def allow(self, call_id):
+        self.turn.calls[call_id].fire(CallTrigger.ALLOW)
+
+    def start(self, call_id):
+        if self.turn.calls[call_id].fire(CallTrigger.START) and kind_of(call_id) == "host":
+            self.judge.on_run(call_id)
+
+    def finish(self, call_id):
+        outcome = Outcome(ToolCallStatus.SUCCESS, as_json(call_id))
+        self.turn.calls[call_id].fire(CallTrigger.RESOLVE, outcome)
+
+    def time_out(self, call_id):
+        self.turn.calls[call_id].fire(CallTrigger.RESOLVE, failed("The tool timed out."))
+
+    # Stops. All that was in flight still arrives, before the ending and after it.
+
+    def stop(self, how):
+        self.judge.stopped = True
+        in_flight = self._in_flight()
+        self.turn.fire(TurnTrigger.STOP, Cancel() if how == "cancel" else FAILURE)
+        for action in in_flight:
+            self.act(*action)
+        if self.todo[0] in (("send",), ("bill",)):
+            self.do(*self.todo[0])
+        self._end(None)
+
+    def crash(self):
+        self.judge.stopped = True
+        self._end(FAILURE)
+
+    def _in_flight(self):
+        signals = [("deliver", name, *what) for name, lane in self.lanes.items() for what in lane]
+        moves = {c.call_id: self._actions_on(c) for c in self.turn.calls.values()}
+        wanted = [(names[-1], call_id) for call_id, names in moves.items() if names]
+        return [*signals, *wanted, *[("steer",)] * (self.turn.has_begun and not self.judge.steered)]
+
+    def _end(self, failure):
+        in_flight = self._in_flight()
+        self.turn.halted(failure)
+        require(self.judge.ended, "rule 1: the turn gave no ending")
+        for action in in_flight:
+            self.act(*action)
+        self.turn.fire(TurnTrigger.STOP, Cancel())
+        self.turn.halted(FAILURE)
+
+
+def key_of(world):
+    """Leaves out the past that the judge has passed: old messages, and how calls completed."""
+    judge, history, done = world.judge, world.judge.history, set(world.judge.statuses)
+    return _by_value(
+        [
+            {**vars(world), "judge": None, "turn": None, "attended": world.attended - done},
+            {
+                **vars(world.turn),
+                "calls": [c for c in world.turn.calls.values() if not c.is_complete],
+            },
+            {
+                **vars(judge),
+                "history": None,
+                "statuses": done,
+                "taken": judge.taken - done,
+                "ran": judge.ran - done,
+            },
+            {
+                **vars(history),
+                "messages": None,
+                "accepted": None,
+                "_told": history._told - done,
+                "waiting": sorted(message.role for message in history.waiting),
+            },
+            [call for message in history.messages for call in message.calls if call.id not in done],
         ]
-        require(not never, f"rule 2: call {never} never completes")
-        if isinstance(event, TurnComplete):
-            require(event.response == (world.said or None), "rule 4: the response differs")
-            require(world.said == world.expected, f"rule 4: words were lost from {world.expected}")
+    )
 
 
-def _forget_the_past(world):
-    """Drops what cannot affect the future, so that equal states look equal."""
-    for call in world.turn.calls.values():
-        call._since = None
-        if call.state == "completed":
-            call.outcome, call.via = Outcome(ToolCallStatus.SUCCESS), None
-            item = call.args["item"]
-            world.facts[item] = world.facts[item].replace("T", "").replace("J", "")
-    world.facts = dict(sorted(world.facts.items()))
-
-
-def _shared(index):
-    return SHARED[index]
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value):
-        return (_shared, (PLACES[id(value)],)) if id(value) in PLACES else NotImplemented
-
-
-def _dump(world, *, by_value=False):
-    pickler = _Pickler(buffer := io.BytesIO())
-    pickler.fast = by_value  # no memo, so that the bytes do not depend on objects' identities
-    pickler.dump(world)
-    return buffer.getvalue()
+def _by_value(value):
+    """Equal for equal values, whatever their identity, or their order of insertion or hashing."""
+    if value is None or isinstance(value, str | int | Call | Outcome):
+        return value
+    if isinstance(value, ToolCall) and value.is_complete:
+        return value.has_started
+    if isinstance(value, float | Wiring | PreHook | Report):
+        return True  # a time, or a thing that follows from the rest
+    if isinstance(value, list | tuple | deque):
+        return tuple(map(_by_value, value))
+    if isinstance(value, set):
+        return frozenset(value)
+    if isinstance(value, dict):
+        return frozenset((name, _by_value(item)) for name, item in value.items())
+    if isinstance(value, entries.Json):
+        return value.text
+    if hasattr(value, "__dict__"):
+        return _by_value(vars(value))
+    return tuple(_by_value(getattr(value, field.name)) for field in value.__attrs_attrs__)
 
 
 def check(scenario):
-    script = Script(scenario)
+    def actions(state):
+        return [*pickle.loads(state).actions(), *STOPS] if state else []
 
     def take(state, action):
         world = pickle.loads(state)
-        EVENTS.clear()
-        act(world, script, *action)
-        for event in EVENTS:
-            judge(world, event)
-        require(world.ended == (world.turn.state in Turn.table.endings), "rule 1: no ending event")
-        if world.ended:
-            _after_the_end(world, script)
-            return lambda: _dump(world), world.turn.state, True
-        _forget_the_past(world)
-        return lambda: _dump(world), _dump(world, by_value=True), False
+        world.act(*action)
+        if action in STOPS:  # it has ended the turn, or been caught
+            return None
+        if world.judge.ended:
+            return Reached(world.turn.state, None, is_goal=True)
+        return Reached(key_of(world), pickle.dumps(world), is_rescue=action[0] in RESCUES)
 
     MOVES.clear()
-    start = _dump(World(script))
-    coverage = explore(start, lambda state: actions(pickle.loads(state), script), take, "an ending")
+    coverage = explore(pickle.dumps(World(scenario)), actions, take, "an ending")
     coverage.moves = set(MOVES)
     return coverage
-
-
-def _after_the_end(world, script):
-    EVENTS.clear()
-    for action in [*progress(world, script), ("stop", "cancel"), ("crash",)]:
-        act(world, script, *action)
-    for event in EVENTS:
-        judge(world, event)
