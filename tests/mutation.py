@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 TARGET = 0.95
 SETTINGS = {
     "source_paths": ["turnfsm"],
-    "only_mutate": ["turnfsm/fsm/*", "*/antigravity/mapper.py", "*/antigravity/pairing.py"],
+    "only_mutate": ["turnfsm/fsm/*", "turnfsm/mapping/antigravity/mapper.py"],
     # Its output is compared with committed files, which would kill mutants for free.
     "do_not_mutate": ["turnfsm/fsm/diagram.py"],
     "pytest_add_cli_args_test_selection": [
@@ -25,7 +25,10 @@ SETTINGS = {
         "tests/mapping/test_mapper.py",
         "tests/traces/test_replay.py",
     ],
-    "pytest_add_cli_args": ["--ignore=tests/machines/test_diagrams.py"],
+    "pytest_add_cli_args": [
+        "--ignore=tests/machines/test_diagrams.py",
+        "--ignore=tests/machines/test_source.py",  # it reads the source, and runs none of it
+    ],
     "use_git_change_detection": False,
 }
 

@@ -4,6 +4,7 @@ from turnfsm.fsm import (
     ContractViolation,
     ExecutorError,
     TextChunk,
+    TextWithdrawn,
     ToolCallComplete,
     ToolCallRequest,
     TurnCancelled,
@@ -14,6 +15,7 @@ from turnfsm.fsm import (
 ASK = ToolCallRequest("t", {}, {"call_id": "1"})
 DONE = ToolCallComplete("t", metadata={"call_id": "1"})
 END = TurnComplete()
+NOT_THE_END = "(the agent's words): a TextWithdrawn is not the end of the text so far"
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,8 @@ END = TurnComplete()
         [TextChunk("a"), ASK, DONE, TextChunk("b"), TurnComplete("ab")],
         [TextChunk("a"), TurnCancelled()],
         [ASK, DONE, ExecutorError("x")],
+        [TextChunk("ab"), TextChunk("c"), TextWithdrawn("bc"), TextChunk("d"), TurnComplete("ad")],
+        [TextChunk("a"), TextWithdrawn("a"), END],
     ],
 )
 def test_a_good_stream_passes(events):
@@ -52,6 +56,19 @@ def test_a_good_stream_passes(events):
         ([TextChunk(""), END], 4, "(the agent's words): a TextChunk is empty"),
         (
             [TextChunk("a"), END],
+            4,
+            "(the agent's words): the response is not the TextChunks joined",
+        ),
+        (
+            [TextChunk("a"), TextWithdrawn(""), END],
+            4,
+            "(the agent's words): a TextWithdrawn is empty",
+        ),
+        ([TextWithdrawn("a"), TurnCancelled()], 4, NOT_THE_END),
+        ([TextChunk("ab"), TextWithdrawn("a"), TurnComplete("b")], 4, NOT_THE_END),
+        ([TextChunk("a"), TextWithdrawn("a"), TextWithdrawn("a"), END], 4, NOT_THE_END),
+        (
+            [TextChunk("a"), TextWithdrawn("a"), TurnComplete("a")],
             4,
             "(the agent's words): the response is not the TextChunks joined",
         ),

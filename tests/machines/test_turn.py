@@ -1,42 +1,42 @@
-"""What a turn's events carry, and its limits. `test_tables.py` covers its states."""
+"""What a turn's entries and events carry. `test_tables.py` covers its states."""
 
 import pytest
 
+from tests.machines.bench import Bench
 from turnfsm.fsm import (
     CompactionComplete,
+    CompactionStarted,
     ErrorCode,
     ExecutorError,
     Failure,
-    ModelRetry,
-    TextChunk,
+    ReasoningChunk,
     ToolCallComplete,
     ToolCallStatus,
     TurnCancelled,
     TurnComplete,
+    Usage,
     check_events,
 )
-from turnfsm.fsm.table import IllegalTrigger, Model, Row, Table, Wiring
-from turnfsm.fsm.tool_call import Outcome
-from turnfsm.fsm.turn import Cancel, Turn
+from turnfsm.fsm.causes import Cancel
+from turnfsm.fsm.entries import Billed, Compacted, Json
+from turnfsm.fsm.tool_call import CallTrigger, Outcome
+from turnfsm.fsm.turn import TurnTrigger as T
 
-BILLED = {"output_tokens": 5, "context_tokens": 15}
-UNBILLED = {"output_tokens": 0, "context_tokens": 10}
+
+def usage(scale, **changes):
+    counts = dict(zip(Usage.__annotations__, range(scale, 7 * scale, scale), strict=False))
+    return {**counts, "model": f"model {scale}", **changes}
+
+
+BILLED, UNBILLED = usage(1), usage(1, output_tokens=0)
 BROKEN = Failure(ErrorCode.SERVER_ERROR, "broken")
 EMPTY = "The model gave an empty reply."
 
 
-def streaming(**options):
-    events = []
-    turn = Turn(Wiring(events.append, lambda move: None, turn="t"), **options)
-    turn.fire("send")
-    turn.heard()
-    return turn, events
-
-
-def ending(turn, events, failure=None):
-    turn.halted(failure)
-    check_events(events)
-    return events[-1]
+def ending(bench, failure=None):
+    bench.turn.halted(failure)
+    check_events(bench.events)
+    return bench.events[-1]
 
 
 @pytest.mark.parametrize(
@@ -45,15 +45,40 @@ def ending(turn, events, failure=None):
         ({}, ExecutorError(EMPTY, "empty_response", True)),
         ({"usage": UNBILLED}, ExecutorError(EMPTY, "empty_response", True, UNBILLED)),
         ({"usage": BILLED}, TurnComplete(None, BILLED)),
-        ({"structured_output": {}}, TurnComplete(structured_output={})),
+        ({"output": Json("{}")}, TurnComplete(structured_output={})),
         ({"usage": BILLED, "continue_turn": True}, TurnComplete(None, BILLED, None, True)),
     ],
 )
 def test_a_turn_with_no_words(fields, expected):
-    turn, events = streaming()
+    bench = Bench().stream()
     for name, value in fields.items():
-        setattr(turn, name, value)
-    assert ending(turn, events) == expected
+        setattr(bench.turn, name, value)
+    assert ending(bench) == expected
+
+
+def test_reasoning_is_no_answer():
+    bench = Bench().stream()
+    bench.turn.say("hm", is_reasoning=True)
+    assert ending(bench).code == "empty_response"
+    assert bench.events[0] == ReasoningChunk("hm")
+
+
+def test_a_new_request_drops_what_answered_the_last_one():
+    bench = Bench().stream()
+    bench.turn.output, bench.turn.continue_turn = Json("{}"), True
+    bench.turn.fire(T.ASK)
+    bench.turn.say("words")
+    assert ending(bench) == TurnComplete("words")
+
+
+def test_every_model_call_is_billed_even_after_a_stop():
+    bench = Bench().stream()
+    for bill in (None, usage(1), None):
+        bench.turn.fire(T.BILL, bill, 0.0)
+    bench.turn.fire(T.STOP, Cancel())
+    bench.turn.fire(T.BILL, usage(10), 2.5)
+    assert bench.log[-1] == Billed(usage(10), 2.5)
+    assert ending(bench).usage == usage(11, context_tokens=60, model="model 10")
 
 
 @pytest.mark.parametrize(
@@ -64,120 +89,57 @@ def test_a_turn_with_no_words(fields, expected):
     ],
 )
 def test_a_failure_is_the_ending_and_the_cause(failure, expected):
-    turn, events = streaming()
-    assert ending(turn, events, failure) == expected
-    assert turn.cause is failure
+    bench = Bench().stream()
+    assert ending(bench, failure) == expected
+    assert bench.turn.cause is failure
 
 
-def test_a_failure_is_a_rejection_only_if_it_says_so():
-    assert Failure(ErrorCode.INVALID_REQUEST, "", rejected=True).rejected is True
-    assert Failure(ErrorCode.INVALID_REQUEST, "").rejected is False
+@pytest.mark.parametrize(("options", "rejected"), [({}, False), ({"rejected": True}, True)])
+def test_the_log_says_whether_a_failure_was_a_rejection(options, rejected):
+    bench = Bench().stream()
+    ending(bench, Failure(ErrorCode.INVALID_REQUEST, "no", **options))
+    assert bench.log[-1].rejected is rejected
 
 
 def test_the_first_cause_stands():
-    turn, events = streaming()
-    turn.usage = BILLED
-    turn.fire("stop", Cancel("closed"))
-    turn.fire("stop", BROKEN)
-    assert ending(turn, events, BROKEN) == TurnCancelled("closed", "model", BILLED)
+    bench = Bench().stream()
+    bench.turn.fire(T.STOP, Cancel("closed"))
+    bench.turn.fire(T.STOP, BROKEN)
+    assert ending(bench, BROKEN) == TurnCancelled("closed", "model")
 
 
 @pytest.mark.parametrize(
-    ("stop", "failure", "status", "error"),
+    ("stop", "failure", "status", "cause"),
     [
-        (Cancel(), None, "cancelled", "The turn was stopped before the tool finished."),
-        (BROKEN, None, "cancelled", "The turn was stopped before the tool finished."),
-        (None, BROKEN, "error", "The turn ended before the tool finished."),
-        (None, None, "error", "The turn ended before the tool finished."),
+        (Cancel(), None, "cancelled", "The turn was stopped"),
+        (BROKEN, None, "cancelled", "The turn was stopped"),
+        (None, BROKEN, "error", "The turn ended"),
+        (None, None, "error", "The turn ended"),
     ],
 )
-def test_open_calls_are_swept(stop, failure, status, error):
-    turn, events = streaming()
-    turn.call("a", {})
-    turn.call("b", {})
+def test_open_calls_are_swept(stop, failure, status, cause):
+    bench = Bench().stream()
+    bench.turn.call("a", "tool", "{}")
+    bench.turn.call("b", "tool", "{}")
     if stop:
-        turn.fire("stop", stop)
-    ending(turn, events, failure)
+        bench.turn.fire(T.STOP, stop)
+    ending(bench, failure)
+    error = f"{cause} before the tool started. It never ran."
     assert [
-        (done.metadata["call_id"], done.status, done.error)
-        for done in events
-        if isinstance(done, ToolCallComplete)
-    ] == [("call_t_1", status, error), ("call_t_2", status, error)]
+        (done.metadata["call_id"], done.status, done.error) for done in bench.of(ToolCallComplete)
+    ] == [("a", status, error), ("b", status, error)]
 
 
 @pytest.mark.parametrize(("finished", "phase"), [(False, "tool"), (True, "model")])
 def test_a_cancel_names_its_phase(finished, phase):
-    turn, events = streaming()
-    call = turn.call("a", {})
+    bench = Bench().stream()
+    call = bench.turn.call("a", "tool", "{}")
     if finished:
-        call.fire("step", Outcome(ToolCallStatus.SUCCESS))
-    turn.fire("stop", Cancel())
-    assert turn.call("too late", {}) is None
-    assert ending(turn, events).phase == phase
-
-
-@pytest.mark.parametrize(
-    ("close", "texts"),
-    [
-        (Turn.heard, ["ab", "a"]),
-        (lambda turn: turn.call("tool", {}), ["ab", "a"]),
-        (Turn.halted, ["ab", "a"]),
-        (lambda turn: turn.halted(BROKEN), ["ab"]),
-    ],
-    ids=["steer", "call", "halt", "failure"],
-)
-def test_held_text_is_let_go_when_its_reply_ends_well(close, texts):
-    turn, events = streaming()
-    turn.say("ab")
-    turn.retry("cut")
-    turn.say("a")
-    assert events == [TextChunk("ab"), ModelRetry("cut", "ab")]
-    close(turn)
-    assert [event.text for event in events if isinstance(event, TextChunk)] == texts
-
-
-@pytest.mark.parametrize(
-    ("replies", "state"),
-    [
-        ("empty empty", "streaming"),
-        ("empty empty empty", "stopping"),
-        ("empty failed empty failed", "streaming"),
-        ("empty empty call empty empty", "streaming"),
-        ("call empty empty empty", "stopping"),
-    ],
-)
-def test_the_third_empty_reply_since_a_call_stops_the_turn(replies, state):
-    turn, _ = streaming()
-    acts = {
-        "empty": lambda: turn.retry("why", empty=True),
-        "failed": lambda: turn.retry("why"),
-        "call": lambda: turn.call("tool", {}),
-    }
-    for reply in replies.split():
-        acts[reply]()
-    assert turn.state == state
-
-
-@pytest.mark.parametrize(
-    ("said", "expected"),
-    [("", ExecutorError(EMPTY, "empty_response", True)), ("a", TurnComplete("a"))],
-)
-def test_a_stop_for_empty_replies_fails_only_a_turn_with_no_output(said, expected):
-    turn, events = streaming()
-    turn.say(said)
-    for _ in range(3):
-        turn.retry("why", empty=True)
-    assert ending(turn, events, BROKEN) == expected
-
-
-def test_retries_count_toward_the_limit_on_model_calls():
-    turn, events = streaming(max_model_calls=3)
-    turn.need_model_again()
-    turn.retry("allowed")
-    turn.retry("one too many")
-    message = "The turn used its 3 model calls (Limits.model_calls)."
-    assert ending(turn, events) == ExecutorError(message, "limit_exceeded")
-    assert events[:-1] == [ModelRetry("allowed")]
+        call.fire(CallTrigger.TAKE)
+        call.fire(CallTrigger.RESOLVE, Outcome(ToolCallStatus.SUCCESS))
+    bench.turn.fire(T.STOP, Cancel())
+    assert bench.turn.call("too late", "tool", "{}") is None
+    assert ending(bench).phase == phase
 
 
 @pytest.mark.parametrize(
@@ -190,52 +152,14 @@ def test_retries_count_toward_the_limit_on_model_calls():
     ],
 )
 def test_secrets_are_redacted(secret, text, shown):
-    turn, events = streaming(secrets=["another key", secret])
-    turn.retry(text)
-    assert ending(turn, events, Failure(ErrorCode.SERVER_ERROR, text)).message == shown
-    assert events[0].reason == shown
+    bench = Bench(secrets=["another key", secret]).stream()
+    bench.turn.fire(T.RETRY, text)
+    assert ending(bench, Failure(ErrorCode.SERVER_ERROR, text)).message == shown
+    assert bench.events[0].reason == shown
 
 
-@pytest.mark.parametrize(("usage", "tokens"), [(None, 0), (BILLED, 15)])
-def test_a_compaction_reports_the_size_of_the_context(usage, tokens):
-    turn, events = streaming()
-    turn.usage = usage
-    turn.fire("compacted", "summary", "model", [{"role": "user"}])
-    assert events == [CompactionComplete("summary", tokens, "model", [{"role": "user"}])]
-
-
-def test_a_turn_in_miniature_runs_as_its_table_says():
-    # The real tables are built at import, before a mutant is switched on.
-    class Small(Model):
-        table = Table(
-            "small",
-            main_path="idle complete",
-            endings="complete errored",
-            rows=[
-                Row("idle", "text", "idle", "_text"),
-                Row("idle", "halted", "complete", guard="answered"),
-                Row("idle", "halted", "errored"),
-            ],
-            ignored={"complete errored": "halted"},
-            illegal={"complete errored": "text"},
-        )
-
-        def answered(self, answer):
-            return answer
-
-        def _text(self, text):
-            return TextChunk(text)
-
-    assert (Small.table.states[1:], Small.table.endings) == (["complete", "errored"],) * 2
-    for answer, state in [(True, "complete"), (False, "errored")]:
-        events, moves = [], []
-        small = Small(Wiring(events.append, moves.append))
-        taken = [
-            small.fire("text", "a"),
-            small.fire("halted", answer),
-            small.fire("halted", answer),
-        ]
-        assert (taken, events, small.state) == ([True, True, False], [TextChunk("a")], state)
-        assert [(move.machine, move.source) for move in moves] == [("small", "idle")] * 2
-        with pytest.raises(IllegalTrigger, match=r"^small: "):
-            small.fire("text", "b")
+def test_a_compaction_reports_its_summary():
+    bench = Bench().stream()
+    bench.turn.fire(T.COMPACT)
+    bench.turn.fire(T.COMPACTED, Compacted(2, "summary", 15, "model"))
+    assert bench.events == [CompactionStarted(), CompactionComplete("summary", 15, "model")]

@@ -17,7 +17,7 @@ FAIL, END = "/", "."
 
 
 def play(bench, piece):
-    """Returns the piece's events: "+" is text, "-" is withdrawn text, "/" a retry's partial text."""
+    """Returns the piece's events: "+" is text, "-" is withdrawn text, and "/" is a retry."""
     before = len(bench.events)
     if piece == FAIL:
         bench.turn.fire(TurnTrigger.RETRY, "cut")
