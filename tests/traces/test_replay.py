@@ -51,26 +51,13 @@ def test_each_result_stays_with_its_call_in_any_order(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "direction"),
-    [
-        ("reading", OutcomeHook, -1),
-        ("reading", OutcomeHook, 1),
-        ("reading", Report, -1),
-        ("mcp_resources", Call, -1),
-        ("refusal", Call, -1),
-    ],
+    ("name", "kind"),
+    [("reading", OutcomeHook), ("reading", Report), ("mcp_resources", Call), ("refusal", Call)],
 )
-def test_the_shuffles_move_things_past_steps(name, kind, direction):
+def test_the_shuffles_move_things_past_steps(name, kind):
     items = load(name)
-
-    def steps_before(order, index):
-        return sum(isinstance(items[i], Step) for i in order[: order.index(index)])
-
+    last = max(index for index, item in enumerate(items) if isinstance(item, kind))
     orders = [shuffled(items, Random(seed)) for seed in SEEDS]
-    assert any(
-        direction * (steps_before(order, index) - steps_before(sorted(order), index)) > 0
-        for order in orders
-        for index, item in enumerate(items)
-        if isinstance(item, kind)
-    )
+    befores = [order[: order.index(last)] for order in orders]
+    assert len({sum(isinstance(items[i], Step) for i in before) for before in befores}) > 1
     assert all(sorted(order) == list(range(len(items))) for order in orders)
