@@ -155,7 +155,8 @@ class Database:
 
     @contextlib.contextmanager
     def _writing(self, *, sync: bool) -> Iterator[None]:
-        with _damage_as(DamagedDatabase), self._sql:
+        # What we write breaks no constraint, unless an index has parted from its table.
+        with _damage_as(DamagedDatabase, sqlite3.SQLITE_CONSTRAINT), self._sql:
             if self._durable:
                 self._sql.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._sql.execute("BEGIN IMMEDIATE")

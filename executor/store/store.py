@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from turnfsm.fsm.events import ErrorCode
 from turnfsm.mapping.history.fold import History
 
 T = TypeVar("T")
+logger = logging.getLogger("turnfsm")
 _Queued = tuple[Batch, Future[None]]
 _HINTS = {  # SQLite does not pass on the system's reason
     sqlite3.SQLITE_CANTOPEN: ". Too many open files, or no permission?",
@@ -110,6 +112,7 @@ class Store:
                 log = SessionLog(key, stored, self._write)
         except (DamagedSession, format1.Damaged) as damage:
             self._folder.use(lambda db: db.set_aside(key))
+            logger.warning("A session's history is corrupt, and was set aside (%s).", damage)
             log = SessionLog(key, [], self._write, damage=str(damage))
         if self._state_dir:
             format1.retire(self._state_dir, key)  # only now, so that a kill loses nothing

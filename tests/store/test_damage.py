@@ -7,6 +7,7 @@ import pytest
 from tests.store.support import database, rows_of, say, sql, store_in, texts
 from tests.support import assistant, contents, in_order, next_request, notice, turn, user
 from turnfsm.executor.store.records import digest
+from turnfsm.executor.testing import Stall
 from turnfsm.fsm import Failure
 
 PAGE = 4096
@@ -88,11 +89,14 @@ async def test_a_damaged_session_is_set_aside_and_harms_no_other(
     assert b"<victim>" in contents(state) and b"<bystander>" not in contents(state)
 
 
-async def test_a_transcript_restores_it_and_deleting_erases_both(make, model, state, stored):
+async def test_a_transcript_restores_it_and_deleting_erases_both(
+    make, model, state, stored, caplog
+):
     replace_entries(state, b"junk")
     executor = make(state_dir=state)
     request = await next_request(executor, model, TRANSCRIPT)
     assert request.text.split() == ["<earlier>", "<its", "answer>", "<more>"]
+    assert "set aside" in caplog.text
     await executor.delete_session("s")
     assert not [text for text in (b"<victim>", b"<earlier>") if text in contents(state)]
 
@@ -159,11 +163,19 @@ async def test_when_a_corrupt_page_stops_all_writing_the_rest_is_saved(state):
     assert len(list(state.glob("log/corrupt-*"))) == 1
 
 
+async def test_tables_that_disagree_do_not_block_new_sessions(make, model, state, stored):
+    sql(state, "DELETE FROM keys WHERE key = ?", b"s")  # so that its id is given out again
+    executor = make(state_dir=state)
+    assert (await next_request(executor, model, session_id="new")).text == "the next prompt"
+    assert "<bystander>" in (await next_request(executor, model, session_id="other")).text
+    assert b"<victim>" in contents(next(state.glob("log/corrupt-*")))
+
+
 async def test_an_open_session_outlives_its_database(make, model, state):
     executor = make(state_dir=state)
     await next_request(executor, model, "<first>")
     database(state).unlink()
-    model.otherwise = lambda request: "unheard"
+    model.add(Stall())
     assert "removed or set aside" in (await turn(executor, "<second>")).error.message
     await executor.close()
     request = await next_request(make(state_dir=state), model)
