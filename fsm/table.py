@@ -11,13 +11,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from types import NoneType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from attrs import frozen
-from transitions import Machine
+from transitions import Machine, State
 
 from turnfsm.fsm.entries import Entry
 from turnfsm.fsm.events import Event
@@ -65,6 +65,14 @@ class Row(Generic[S, T]):
     guard: Callable[..., bool] | None = None  # likewise
 
 
+class _State(State):
+    @cached_property
+    def name(
+        self,
+    ) -> str:  # the library asks several times in each move, and an enum is slow to say
+        return str(super().name)
+
+
 class Table(Generic[S, T]):
     """The rows of one machine. `main_path` starts at the initial state."""
 
@@ -88,7 +96,10 @@ class Table(Generic[S, T]):
         self.triggers: list[T] = list(type(rows[0].trigger))
         self._require_every_pair_once()
         self.machine = Machine(
-            model=None, states=self.states, initial=main_path[0], auto_transitions=False
+            model=None,
+            states=[_State(state) for state in self.states],
+            initial=main_path[0],
+            auto_transitions=False,
         )
         for source, row in self.rows:
             move = (source.value, row.trigger.value, row.destination.value)

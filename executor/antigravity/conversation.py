@@ -6,7 +6,7 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,6 +31,8 @@ from turnfsm.mapping.settings import ToolSpec
 T = TypeVar("T")
 
 _LINKS_TRIED = 3
+# Once a reply is under way, the chunks of a few milliseconds share a step and a commit.
+_UNPACED_ROUNDS, _PACE = 4, 0.005
 
 
 class HarnessConversation:
@@ -58,10 +60,13 @@ class HarnessConversation:
 
     async def hear(self, reply: AsyncIterator[list[Piece]], turn: Turn) -> None:
         await self._on_a_link(Link.prompt)  # so that it has asked by the time of the first words
+        rounds = count()
         async for pieces in reply:
             # One kind at a time, since a step that has both does not say which came first.
             for _, words in groupby(pieces, lambda piece: piece.is_reasoning):
                 await self._on_a_link(partial(Link.say, words=deque(words), turn=turn))
+            if next(rounds) >= _UNPACED_ROUNDS:
+                await asyncio.sleep(_PACE)
 
     async def run(self, call: Call, port: Port) -> None:
         played = await self._on_a_link(partial(Link.call, call=call))

@@ -115,7 +115,7 @@ class Harness(asyncio.SubprocessProtocol):
         self._transport = cast(asyncio.SubprocessTransport, transport)
         # It stays open: the harness exits when it closes.
         stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-        stdin.write(sdk.greeting(str(self.folder)))
+        stdin.write(sdk.GREETING)
         if not self.alive:
             self._kill_group()
 

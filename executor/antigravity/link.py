@@ -6,7 +6,6 @@ import shutil
 import uuid
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 
 from websockets.asyncio.client import ClientConnection
 
@@ -124,7 +123,7 @@ class Link:
                 await _hang_up(self._socket)
         if self._held:
             self._finish_request()
-        await asyncio.to_thread(_erase, self.harness.folder, self.id)
+        await asyncio.to_thread(shutil.rmtree, self.harness.folder / self.id, ignore_errors=True)
 
     def _finish_request(self) -> None:
         assert self._held
@@ -169,10 +168,3 @@ async def _hang_up(socket: ClientConnection) -> None:
         async for _ in socket:  # unread frames would hold up the close
             pass
     await closing
-
-
-def _erase(folder: Path, conversation: str) -> None:
-    shutil.rmtree(folder / conversation, ignore_errors=True)
-    for ending in (".db", ".db-wal", ".db-shm", ".db-journal"):
-        with contextlib.suppress(OSError):  # whatever is left goes with the executor's folder
-            (folder / f"{conversation}{ending}").unlink()

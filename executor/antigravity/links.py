@@ -115,5 +115,10 @@ class Links:
 
 def _home(scratch: Scratch) -> Path:
     home = scratch.path()
-    (home / "conversations").mkdir(mode=0o700, exist_ok=True)
+    if not (home / "conversations").exists():
+        # A file where it wants a folder keeps the harness from unpacking a 17 MB video encoder.
+        settings = home / ".gemini" / "antigravity"
+        for folder in (settings.parent, settings, home / "conversations"):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        (settings / "bin").touch(mode=0o600)
     return home

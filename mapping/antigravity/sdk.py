@@ -33,11 +33,9 @@ _decode = msgspec.json.decode
 # The handshake on the process's stdin and stdout: protobufs, each after its length.
 
 
-def greeting(storage_directory: str) -> bytes:
-    client = _protos.ClientInfo(language="python")
-    config = _protos.InputConfig(storage_directory=storage_directory, client_info=client)
-    body: bytes = config.SerializeToString()
-    return len(body).to_bytes(4, "little") + body
+# With no storage directory, the harness keeps no database of its conversations.
+_HELLO: bytes = _protos.InputConfig(client_info={"language": "python"}).SerializeToString()
+GREETING = len(_HELLO).to_bytes(4, "little") + _HELLO
 
 
 def parse_greeting(output: bytes) -> tuple[int, str] | None:

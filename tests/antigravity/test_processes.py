@@ -38,7 +38,7 @@ async def test_the_spare_conversation_serves_any_session(make, model, temp, tmp_
         request = await next_request(executor, model, name, system_prompt=name, session_id=name)
         assert request.headers["x-goog-api-key"] == request.text == name
         await eventually(lambda: executor._backend._links._spare)
-    assert len(list(temp.glob("*/conversations/*.db"))) == 3
+    assert len(list(temp.glob("*/conversations/*"))) == 3
     for name in ("old", "new"):
         await executor.close_session(name)
     await eventually(lambda: not list(temp.glob("*/conversations/*")))
