@@ -56,8 +56,8 @@ def test_each_result_stays_with_its_call_in_any_order(name):
 )
 def test_the_shuffles_move_things_past_steps(name, kind):
     items = load(name)
-    last = max(index for index, item in enumerate(items) if isinstance(item, kind))
+    second = [index for index, item in enumerate(items) if isinstance(item, kind)][1]
     orders = [shuffled(items, Random(seed)) for seed in SEEDS]
-    befores = [order[: order.index(last)] for order in orders]
+    befores = [order[: order.index(second)] for order in orders]
     assert len({sum(isinstance(items[i], Step) for i in before) for before in befores}) > 1
     assert all(sorted(order) == list(range(len(items))) for order in orders)
