@@ -20,8 +20,8 @@ def exclusions(history: History, sent: int, api: str, reason: str) -> list[LeftO
     indexes = [index for index in shown(messages, api) if index < sent]
     replies = [index for index in indexes if messages[index].role == "assistant"]
     last_reply, this_turn = max(replies, default=-1), turn_start(messages, sent)
-    suspect_from = history.accepted if history.rejections > 1 else max(history.accepted, this_turn)
-    suspects = [i for i in indexes if i >= suspect_from and messages[i].role != "summary"]
+    in_question = 0 if history.rejections > 1 else this_turn
+    suspect_from = max(history.accepted, in_question)
     carriers = [
         index
         for index in indexes
@@ -30,12 +30,14 @@ def exclusions(history: History, sent: int, api: str, reason: str) -> list[LeftO
     ]
     if carriers and carriers[-1] < suspect_from and _is_about_attachments(reason):
         return [LeftOut(tuple(carriers), "attachments")]  # another model took them; this one cannot
-    prompts = [index for index in suspects if index > last_reply]
+    unanswered = (index for index in indexes if index > last_reply and index >= in_question)
+    prompts = [index for index in unanswered if messages[index].role != "summary"]
+    callers = [index for index in replies if index >= suspect_from and messages[index].calls]
     # The start of a reply that a filter stopped may be what it objects to.
     refused_reply = [index for index in range(sent, len(messages)) if messages[index].cut]
     found = [
         LeftOut((*prompts, *refused_reply), "message"),
-        LeftOut(tuple(i for i in suspects if i == last_reply and messages[i].calls), "results"),
+        LeftOut(tuple(callers[-1:]), "results"),
         LeftOut(tuple(i for i in carriers if suspect_from <= i < last_reply), "attachments"),
     ]
     return [entry for entry in found if entry.indexes]

@@ -38,12 +38,16 @@ def to_compact(messages: Sequence[Message], api: str) -> tuple[int, list[Line]]:
 def request_for(summary: str, lines: Sequence[Line], size: int) -> tuple[Message, list[Line]]:
     """Asks about the summary so far and the first `size` characters. Also returns the rest."""
     taken, rest = [("summary", summary)] if summary else [], deque(lines)
-    while rest and size > 0:
-        role, text = rest.popleft()
-        taken.append((role, text[:size]))
-        if len(text) > size:
-            rest.appendleft((role, text[size:]))
-        size -= len(text) + len(role)
+    room = size
+    while rest and room > 0:
+        role, text = rest[0]
+        if room < len(text) <= size:  # it will fit in the next part, so need not be cut
+            break
+        rest.popleft()
+        taken.append((role, text[:room]))
+        if len(text) > room:
+            rest.appendleft((role, text[room:]))
+        room -= len(text) + len(role)
     # JSON keeps each text on its line, so that none can pose as another speaker.
     record = (json.dumps({"role": role, "text": text}, ensure_ascii=False) for role, text in taken)
     return Message("user", ("\n".join(record),)), list(rest)

@@ -172,6 +172,8 @@ def refused(history, accepted, reason="bad request", times=1):
         (("u1 a1 u2 u3", 1), "u1 a1 u2", ""),
         (("u1 a1 u2 u3? u4", 1, "bad request", 2), "u1 a1", ""),
         (("u1 c1 u2", 1), "u1 c1", ""),
+        (("u1 a1 u2", 3), "u1 a1", ""),
+        (("u1 c1 a1 u2? u3", 1, "bad request", 2), "u1 c1 a1", "c1"),
         (("u1 c1 u2? u3", 1, "bad request", 2), "u1 c1", "c1"),
         (("u7 a1 u2? u3", 0, "bad request", 2), "u7 a1", "u7"),
         (("u7 a1 u2", 1, "image_url is only supported by certain models"), "u7 a1 u2", "u7"),

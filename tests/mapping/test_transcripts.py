@@ -1,9 +1,9 @@
 """The transcript rules, as tables.
 
 In a history, u is a user's message, n a notice, s a steering message, a a reply, x a reply that was
-cut, c a reply that only calls a tool, and S a summary; a1+c is a reply with a call. After a message,
-! is denied and ? is rejected, and & joins it to the turn of the message before it. `s1` and `u1`
-have the same words, as do `x1` and `a1`, and `a1.a2` is two replies that a host has joined.
+cut, c a reply that only calls a tool, and S a summary; a1+c is a reply with a call. After a
+message, ! is denied, ? is rejected, and & joins it to the turn of the message before it. s1 and u1
+have the same words, as do x1 and a1, and a1.a2 is two replies that a host has joined.
 """
 
 import pytest
