@@ -57,7 +57,7 @@ def parse_messages(messages: HostMessages, size_limit: int) -> list[Message]:
         room -= sum(len(v) for block in blocks for v in block.values() if isinstance(v, str))
         if room < 0:
             raise invalid(f"The messages are over {size_limit} characters (Limits.prompt_size).")
-        parts = (_part(block, f"{where}.content[{n}]") for n, block in enumerate(blocks))
+        parts = (parse_block(block, f"{where}.content[{n}]") for n, block in enumerate(blocks))
         message = _marked(Message(role, tuple(part for part in parts if part)), _metadata(raw))
         if raw["role"] == "tool":
             _add_result(parsed, raw, message)
@@ -150,7 +150,7 @@ def _blocks(content: object, role: Role, where: str) -> Sequence[Mapping[str, An
     raise invalid(f"{where}.content must be a string or a list of blocks (dicts).")
 
 
-def _part(block: Mapping[str, Any], where: str) -> str | Attachment:
+def parse_block(block: Mapping[str, Any], where: str) -> str | Attachment:
     def field(name: str) -> str:
         value = block.get(name) or ""
         if not isinstance(value, str):
@@ -174,6 +174,12 @@ def _part(block: Mapping[str, Any], where: str) -> str | Attachment:
         raise invalid(f"{where} is an empty {kind}.")
     mime_type = "image/*" if kind == "input_image" else "application/*"
     return Attachment(mime_type, url=url, file_id=file_id, name=name, detail=detail)
+
+
+def file_part(data: bytes, mime_type: str, name: str) -> str | Attachment:
+    """A text file's text under its name, or else an attachment. Raises `Failure`."""
+    url = f"data:{mime_type};base64,{base64.b64encode(data).decode()}"
+    return _from_data_url(url, name, "", name or "The file")
 
 
 def _from_data_url(url: str, name: str, detail: str, where: str) -> str | Attachment:
