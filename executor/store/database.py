@@ -150,7 +150,8 @@ class Database:
 
     def _configure(self) -> None:
         self._sql.execute("PRAGMA secure_delete = ON")
-        self._sql.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
+        self._sql.execute(f"PRAGMA journal_size_limit = {2**18}")
+        self._sql.execute("PRAGMA wal_autocheckpoint = 128")  # pages
         self._sql.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'OFF'}")
 
     @contextlib.contextmanager

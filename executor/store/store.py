@@ -110,11 +110,14 @@ class Store:
                 self._folder.use(lambda db: db.write([batch]))
             with _folding():
                 log = SessionLog(key, stored, self._write)
+            # Once the log has gone on, any old files are an old executor's, and have not been read.
+            is_migrating = len(stored) <= 1
         except (DamagedSession, format1.Damaged) as damage:
             self._folder.use(lambda db: db.set_aside(key))
             logger.warning("A session's history is corrupt, and was set aside (%s).", damage)
             log = SessionLog(key, [], self._write, damage=str(damage))
-        if self._state_dir:
+            is_migrating = isinstance(damage, format1.Damaged)
+        if self._state_dir and is_migrating:
             format1.retire(self._state_dir, key)  # only now, so that a kill loses nothing
         return log
 
