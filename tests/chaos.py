@@ -1,4 +1,4 @@
-"""The chaos run: `python -m tests.chaos`. Random faults, stops, kills and slow readers.
+"""The chaos run: `python -m tests.chaos`. Random faults, compactions, stops, kills, slow readers.
 
 The seed fixes what each turn does, but not how the turns interleave.
 """
@@ -15,9 +15,9 @@ from collections import Counter
 
 import click
 import psutil
-from openai import AsyncOpenAI
 
-from tests.support import BACKENDS, KEY, build, harnesses, image, mcp_over_http, user
+from tests.history.sent import OVERFLOW, VARIANTS, items, summarised
+from tests.support import build, harnesses, image, mcp_over_http, user
 from turnfsm.executor import ExecutorConfig, Limits, current_call
 from turnfsm.executor.testing import (
     Call,
@@ -26,15 +26,24 @@ from turnfsm.executor.testing import (
     HttpError,
     Pause,
     ScriptedModel,
+    Spend,
     Stall,
     Thought,
 )
-from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, check_events
+from turnfsm.fsm import (
+    CompactionComplete,
+    CompactionStarted,
+    ExecutorError,
+    TextChunk,
+    TextWithdrawn,
+    ToolCallComplete,
+    check_events,
+)
 
 MARK = re.compile(r"\[s(\d+)-t(\d+)\]")
 PROMPT = re.compile(r"ask\[s(\d+)-t(\d+)\]")
 HANG = 90
-VARIANTS = [*BACKENDS, "antigravity-chat"]
+THRESHOLD = 1000
 SCHEMA = {"type": "object", "properties": {"tag": {"type": "string"}}}
 LIMITS = Limits(model_silence=8, tool=3, retries=2, first_backoff=0.02, idle_sessions=10)
 
@@ -43,7 +52,7 @@ def mark(session, number):
     return f"[s{session}-t{number}]"
 
 
-def plan_replies(rng, tag, workspace):
+def plan_replies(rng, tag, workspace, stalls):
     def words():
         return [piece for _ in range(rng.randint(1, 5)) for piece in (f"{tag} ", Pause(0.005))]
 
@@ -66,9 +75,24 @@ def plan_replies(rng, tag, workspace):
         lambda: [*words(), Finish(rng.choice(["MAX_TOKENS", "SAFETY"]))]: 5,
         lambda: [call(), Pause(0.05), Cut()]: 2,
         list: 5,
-        lambda: [*words(), Stall()]: 1,
+        lambda: OVERFLOW: 4,
+        lambda: [*words(), Stall()]: stalls,
     }
-    return [make() for make in rng.choices(list(makers), list(makers.values()), k=3)]
+    replies = [make() for make in rng.choices(list(makers), list(makers.values()), k=3)]
+    large = [Spend(THRESHOLD)]
+    return [r + large if r and isinstance(r, list) and rng.random() < 0.15 else r for r in replies]
+
+
+def plan_summary(rng, gist):
+    summaries = [
+        ([Pause(0.03), gist], 70),
+        (HttpError(rng.choice([429, 500, 400])), 10),
+        (OVERFLOW, 5),
+        ([gist, Cut()], 5),
+        ([gist, Finish(rng.choice(["MAX_TOKENS", "SAFETY"]))], 5),
+        ([], 5),
+    ]
+    return rng.choices(*zip(*summaries, strict=True))[0]
 
 
 async def agree(name, args):
@@ -76,25 +100,32 @@ async def agree(name, args):
 
 
 class Chaos:
-    def __init__(self, seed, model, workspace):
-        self.seed, self.model, self.workspace = seed, model, workspace
-        self.scripts, self.tally, self.leaks = {}, Counter(), []
-        self.stalled = set()
+    def __init__(self, seed, model, workspace, stalls):
+        self.seed, self.model, self.workspace, self.stalls = seed, model, workspace, stalls
+        self.scripts, self.tally, self.faults = {}, Counter(), []
+        self.last_replies, self.summaries = {}, random.Random(seed)
         model.otherwise = self.reply
 
     def reply(self, request):
         self.model.requests.clear()
         text = request.text
-        if len({session for session, _ in MARK.findall(text)}) != 1:
-            self.leaks.append(text)
+        sessions = {session for session, _ in MARK.findall(text)}
+        if lines := summarised(request):  # a part of a history may hold no mark at all
+            self.faults += [lines] * (len(sessions) > 1)
+            return plan_summary(self.summaries, f"gist{''.join(mark(s, 0) for s in sessions)}")
+        self.faults += [text] * (len(sessions) != 1)
+        try:
+            items(request)
+        except AssertionError as error:  # a call with no result, say
+            self.faults.append((error, request.history))
         tag = mark(*PROMPT.findall(text)[-1])
-        if "Stall" in str(self.scripts.get(tag, [])[:1]):
-            self.stalled.add(tag)
-        return self.scripts[tag].pop(0) if self.scripts.get(tag) else tag
+        reply = self.scripts[tag].pop(0) if self.scripts.get(tag) else tag
+        self.last_replies[tag] = str(reply)
+        return reply
 
     async def echo(self, tag: str):
         if not tag.startswith(f"[s{current_call().session_id}-"):
-            self.leaks.append(tag)
+            self.faults.append(tag)
         return tag
 
     def fail(self, tag: str):
@@ -109,7 +140,7 @@ class Chaos:
             mark(session, number),
             str(session),
         )
-        self.scripts[tag] = plan_replies(rng, tag, self.workspace)
+        self.scripts[tag] = plan_replies(rng, tag, self.workspace, self.stalls)
         upsets = {
             "none": 60,
             "interrupt": 12,
@@ -122,7 +153,7 @@ class Chaos:
         (upset,) = rng.choices(list(upsets), list(upsets.values()))
         slow, approve = rng.random() < 0.15, rng.random() < 0.3
         attach, deny = rng.random() < 0.1, rng.random() < 0.03
-        extra, events = {}, []
+        extra, events = {"compaction_threshold": THRESHOLD}, []
         if rng.random() < 0.1:
             extra["response_schema"] = SCHEMA
             answer = Call("finish", {"tag": tag}) if self.workspace else json.dumps({"tag": tag})
@@ -179,21 +210,27 @@ class Chaos:
 
     def judge(self, events, tag, left):
         said = "".join(event.text for event in events if isinstance(event, TextChunk))
+        assert "gist" not in said, events
         results = str([(e.result, e.error) for e in events if isinstance(e, ToolCallComplete)])
         output = getattr(events and events[-1], "structured_output", None)
         found = MARK.findall(f"{said} {results} {output}")
         assert {mark(*numbers) for numbers in found} <= {tag}, (tag, events)
         self.tally["structured outputs"] += output is not None
+        for kind in (CompactionStarted, CompactionComplete, TextWithdrawn):
+            self.tally[kind.__name__] += sum(isinstance(event, kind) for event in events)
         self.tally["MCP calls"] += sum(
             "server" in e.metadata for e in events if isinstance(e, ToolCallComplete)
         )
         self.tally.update(f"calls {e.status}" for e in events if isinstance(e, ToolCallComplete))
+        last_reply = self.last_replies.pop(tag, "")
         ending = "left by the host" if left else type(events[-1]).__name__
         if not left and isinstance(events[-1], ExecutorError):
             ending = events[-1].code
             assert ending not in ("internal_error", "backend_unavailable", "session_locked"), events
-            assert "silent" not in events[-1].message or tag in self.stalled, f"{tag} hung"
-        self.stalled.discard(tag)
+            # Only the model's stream can fail a turn in this way: a killed harness is replaced.
+            is_cut = "Cut" in last_reply or "compacted" in events[-1].message
+            assert ending != "connection_error" or is_cut, events
+            assert "silent" not in events[-1].message or "Stall" in last_reply, f"{tag} hung"
         self.tally[f"ended {ending}"] += 1
 
     async def round(self, executor, sessions, numbers):
@@ -202,7 +239,7 @@ class Chaos:
                 await self.turn(executor, session, number)
 
         await asyncio.gather(*map(session_life, range(sessions)))
-        assert not self.leaks, self.leaks[0]
+        assert not self.faults, self.faults[0]
         for session in range(sessions):  # no dead sessions
             tag = mark(session, f"9999{numbers[0]}")
             *_, ending = [e async for e in executor.run_turn(f"ask{tag}", session_id=str(session))]
@@ -233,8 +270,8 @@ async def at_rest(helpers, first):
     raise AssertionError(f"{now} after {first}")
 
 
-async def run(backend, turns, sessions, seed, rounds=4):
-    """Returns the tally, and what the process held after each round."""
+async def run(backend, turns, sessions, seed, rounds=4, stalls=True):
+    """Returns the tally, and what the process held after each round. Each stall takes 8 s."""
     each, levels = turns // sessions // rounds, []
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -243,15 +280,13 @@ async def run(backend, turns, sessions, seed, rounds=4):
         if backend.startswith("antigravity"):
             options |= {"builtin_tools": ["run_command", "view_file"], "workspace": folder}
             options["mcp_servers"] = [await stack.enter_async_context(mcp_over_http())]
-        else:  # with no pool of idle connections, whose size would pass for a leak
-            headers = {"Connection": "close"}
-            client = AsyncOpenAI(api_key=KEY, base_url=model.url, default_headers=headers)
-            options["client"] = await stack.enter_async_context(client)
         helpers = set(psutil.Process().children())
         async with build(backend, model.url, approver=agree, **options) as executor:
-            chaos = Chaos(seed, model, options.get("workspace"))
+            chaos = Chaos(seed, model, options.get("workspace"), stalls)
             for start in range(0, each * rounds, each):
                 await chaos.round(executor, sessions, range(start, start + each))
+                for connection in model._runner.server.connections:
+                    connection.force_close()  # or the size of an idle pool would pass for a leak
                 levels.append(await at_rest(helpers, levels and levels[0]))
     first, last = levels[0], levels[-1]
     assert last["objects"] < first["objects"] * 1.05 and last["MiB"] < first["MiB"] * 1.2, levels

@@ -2,7 +2,7 @@ from tests import chaos
 
 
 async def test_a_short_chaos_run(backend):
-    tally, _ = await chaos.run(backend, turns=160, sessions=20, seed=1, rounds=2)
-    assert (
-        tally["streams checked"] > 120 and tally["calls success"] and tally["ended TurnCancelled"]
-    )
+    tally, _ = await chaos.run(backend, turns=120, sessions=20, seed=1, rounds=2, stalls=False)
+    assert tally["streams checked"] > 90
+    for kind in ("calls success", "ended TurnCancelled", "CompactionComplete"):
+        assert tally[kind], kind
