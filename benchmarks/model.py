@@ -38,5 +38,5 @@ async def main():
         await asyncio.Event().wait()
 
 
-model = ScriptedModel(otherwise=reply)
+model = ScriptedModel(otherwise=reply, strict=False)
 asyncio.run(main())

@@ -45,8 +45,10 @@ def backend():
 
 @pytest.fixture
 async def model():
+    """A test that expects a refusal takes it out of `refusals`."""
     async with ScriptedModel() as scripted:
         yield scripted
+    assert not scripted.refusals
 
 
 @pytest.fixture

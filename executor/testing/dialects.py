@@ -1,43 +1,81 @@
-"""A reply's pieces, as each provider's API streams them."""
+"""A reply's pieces, as Google's and OpenAI's APIs stream them."""
 
-import copy
 import json
 import uuid
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
+from turnfsm.executor.testing.ledger import Ledger, seal
+from turnfsm.executor.testing.request import Item, ModelRequest
 from turnfsm.executor.testing.script import Call, Finish, Output, Spend, Thought
 
-Frame = dict[str, Any] | str
+Frame = Item | str
+
+_FILTERED = ("SAFETY", "RECITATION", "MALFORMED_FUNCTION_CALL")
 
 
-class Dialect(Protocol):
-    def piece(self, piece: Output) -> list[Frame]: ...
+class Dialect(ABC):
+    """One reply. Unless it is strict, it sends what was not asked for, and no opaque parts."""
 
-    def end(self, finish: Finish, spend: Spend) -> list[Frame]: ...
+    def __init__(self, request: ModelRequest, ledger: Ledger, *, strict: bool) -> None:
+        self._request = request
+        self._body = request.body
+        self._ledger = ledger
+        self._strict = strict
+        self._calls = 0  # sent so far
+        self._thoughts: list[str] = []
+        self._output: list[Item] = []
 
-
-def dialect_for(path: str) -> Dialect:
-    if path.endswith("/responses"):
-        return Responses()
-    return Chat() if path.endswith("/chat/completions") else Gemini()
-
-
-class Gemini:
-    def piece(self, piece: Output) -> list[Frame]:
-        part: dict[str, Any]
+    def piece(self, piece: Output) -> bytes:
         if isinstance(piece, Call):
-            call = {"name": piece.name, "args": piece.args, "id": piece.id}
-            part = {
-                "functionCall": {key: value for key, value in call.items() if value is not None}
-            }
+            frames = self._call(piece)
+            self._calls += 1
         elif isinstance(piece, Thought):
-            part = {"text": piece.text, "thought": True}
+            frames = self._thought(piece.text)
+            self._thoughts.append(piece.text)
         else:
-            part = {"text": piece}
-        return [{"candidates": [{"content": {"role": "model", "parts": [part]}}]}]
+            frames = self._text(piece)
+        return "".join(map(self._encode, frames)).encode()
 
-    def end(self, finish: Finish, spend: Spend) -> list[Frame]:
-        candidate = {"content": {"role": "model", "parts": []}, "finishReason": finish.reason}
+    def end(self, finish: Finish, spend: Spend) -> bytes:
+        return "".join(map(self._encode, self._end(finish.reason, spend))).encode()
+
+    def _encode(self, frame: Frame) -> str:
+        return f"data: {frame if isinstance(frame, str) else json.dumps(frame)}\n\n"
+
+    @abstractmethod
+    def _text(self, text: str) -> list[Frame]: ...
+
+    @abstractmethod
+    def _thought(self, text: str) -> list[Frame]: ...
+
+    @abstractmethod
+    def _call(self, call: Call) -> list[Frame]: ...
+
+    @abstractmethod
+    def _end(self, reason: str, spend: Spend) -> list[Frame]: ...
+
+
+class Gemini(Dialect):
+    def _encode(self, frame: Frame) -> str:
+        return super()._encode(frame).replace("\n", "\r\n")
+
+    def _text(self, text: str) -> list[Frame]:
+        return self._part(text=text)
+
+    def _thought(self, text: str) -> list[Frame]:
+        thinking = self._body.get("generationConfig", {}).get("thinkingConfig", {})
+        is_shown = thinking.get("includeThoughts") or not self._strict
+        return self._part(text=text, thought=True) if is_shown else []
+
+    def _call(self, call: Call) -> list[Frame]:
+        fields = {"name": call.name, "args": call.args, "id": call.id}
+        made = {key: value for key, value in fields.items() if value is not None}
+        if self._strict and not self._calls:  # of parallel calls, only the first is signed
+            return self._part(functionCall=made, thoughtSignature=seal(call))
+        return self._part(functionCall=made)
+
+    def _end(self, reason: str, spend: Spend) -> list[Frame]:
         usage = {
             "promptTokenCount": spend.input,
             "cachedContentTokenCount": spend.cached,
@@ -45,34 +83,32 @@ class Gemini:
             "thoughtsTokenCount": spend.reasoning,
             "totalTokenCount": spend.input + spend.output,
         }
-        return [{"candidates": [candidate], "usageMetadata": usage}]
+        counts = {name: count for name, count in usage.items() if count}
+        last = {"candidates": [{"finishReason": reason, "index": 0}], "usageMetadata": counts}
+        if self._strict and self._thoughts and not self._calls and reason == "STOP":
+            return [*self._part(text="", thoughtSignature=seal(self._thoughts)), last]
+        return [last]
+
+    def _part(self, **part: Any) -> list[Frame]:
+        return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "index": 0}]}]
 
 
-class Chat:
-    def __init__(self) -> None:
-        self._calls = 0
+class Chat(Dialect):
+    """OpenAI's own never shows reasoning. This does when asked, as most of its imitators do."""
 
-    def piece(self, piece: Output) -> list[Frame]:
-        delta: dict[str, Any]
-        if isinstance(piece, Call):
-            function = {"name": piece.name, "arguments": _arguments(piece)}
-            call = {
-                "index": self._calls,
-                "id": _id(piece),
-                "type": "function",
-                "function": function,
-            }
-            delta = {"tool_calls": [call]}
-            self._calls += 1
-        elif isinstance(piece, Thought):
-            delta = {"reasoning_content": piece.text}
-        else:
-            delta = {"content": piece}
-        return [self._chunk(choices=[{"index": 0, "delta": {"role": "assistant", **delta}}])]
+    def _text(self, text: str) -> list[Frame]:
+        return [self._delta(content=text)]
 
-    def end(self, finish: Finish, spend: Spend) -> list[Frame]:
-        reasons = {"STOP": "tool_calls" if self._calls else "stop", "MAX_TOKENS": "length"}
-        reason = reasons.get(finish.reason, "content_filter")
+    def _thought(self, text: str) -> list[Frame]:
+        is_shown = self._body.get("reasoning_effort", "none") != "none" or not self._strict
+        return [self._delta(content=None, reasoning_content=text)] if is_shown else []
+
+    def _call(self, call: Call) -> list[Frame]:
+        opening = {**whole_call(call), "function": {"name": call.name, "arguments": ""}}
+        rest = [{"function": {"arguments": half}} for half in _halves(_arguments(call))]
+        return [self._delta(tool_calls=[{"index": self._calls, **p}]) for p in (opening, *rest)]
+
+    def _end(self, reason: str, spend: Spend) -> list[Frame]:
         usage = {
             "prompt_tokens": spend.input,
             "completion_tokens": spend.output,
@@ -80,40 +116,57 @@ class Chat:
             "prompt_tokens_details": {"cached_tokens": spend.cached},
             "completion_tokens_details": {"reasoning_tokens": spend.reasoning},
         }
-        last = self._chunk(choices=[{"index": 0, "delta": {}, "finish_reason": reason}])
-        return [last, self._chunk(choices=[], usage=usage), "[DONE]"]
+        last = self._chunk(choices=[{"index": 0, "delta": {}, "finish_reason": self._word(reason)}])
+        counts = [self._chunk(choices=[], usage=usage)] if self._reports_usage() else []
+        return [last, *counts, "[DONE]"]
+
+    def _reports_usage(self) -> bool:
+        return not self._strict or bool(self._body.get("stream_options", {}).get("include_usage"))
+
+    def _word(self, reason: str) -> str:
+        words = {"STOP": "tool_calls" if self._calls else "stop", "MAX_TOKENS": "length"}
+        return "content_filter" if reason in _FILTERED else words.get(reason, reason)
+
+    def _delta(self, **delta: Any) -> Frame:
+        choice = {"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}
+        return self._chunk(choices=[choice])
 
     def _chunk(self, **fields: Any) -> Frame:
-        return {
-            "id": "chat",
-            "object": "chat.completion.chunk",
-            "created": 0,
-            "model": "",
-            **fields,
-        }
+        about = {"object": "chat.completion.chunk", "created": 0, "model": self._request.model}
+        return {"id": "chatcmpl-scripted", **about, **fields}
 
 
-class Responses:
-    def __init__(self) -> None:
-        self._output: list[dict[str, Any]] = []
+class Responses(Dialect):
+    def _encode(self, frame: Frame) -> str:
+        assert not isinstance(frame, str)
+        return f"event: {frame['type']}\n{super()._encode(frame)}"
 
-    def piece(self, piece: Output) -> list[Frame]:
-        if isinstance(piece, Call):
-            call = {"call_id": _id(piece), "name": piece.name, "arguments": _arguments(piece)}
-            return self._begin("function_call", **call)
-        if isinstance(piece, Thought):
-            frames = self._begin(
-                "reasoning", summary=[{"type": "summary_text", "text": piece.text}]
-            )
-            return [*frames, self._event("reasoning_summary_text.delta", delta=piece.text)]
+    def _text(self, text: str) -> list[Frame]:
         frames = []
         if not self._output or self._output[-1]["type"] != "message":
             content = [{"type": "output_text", "text": "", "annotations": []}]
-            frames = self._begin("message", role="assistant", status="completed", content=content)
-        self._output[-1]["content"][0]["text"] += piece
-        return [*frames, self._event("output_text.delta", delta=piece, content_index=0)]
+            frames = self._begin("message", "msg", role="assistant", content=content)
+        self._output[-1]["content"][0]["text"] += text
+        return [*frames, self._event("output_text.delta", delta=text, content_index=0)]
 
-    def end(self, finish: Finish, spend: Spend) -> list[Frame]:
+    def _thought(self, text: str) -> list[Frame]:
+        frames = self._begin("reasoning", "rs", summary=[])
+        item = self._output[-1]
+        if self._strict and "reasoning.encrypted_content" in self._body.get("include", ()):
+            item["encrypted_content"] = seal(text)
+        if self._strict and not self._body.get("reasoning", {}).get("summary"):
+            return frames
+        item["summary"] = [{"type": "summary_text", "text": text}]
+        return [*frames, self._event("reasoning_summary_text.delta", delta=text, summary_index=0)]
+
+    def _call(self, call: Call) -> list[Frame]:
+        named = {"call_id": whole_call(call)["id"], "name": call.name}
+        frames = self._begin("function_call", "fc", **named, arguments="")
+        arguments = self._output[-1]["arguments"] = _arguments(call)
+        kind = "function_call_arguments.delta"
+        return [*frames, *(self._event(kind, delta=half) for half in _halves(arguments))]
+
+    def _end(self, reason: str, spend: Spend) -> list[Frame]:
         usage = {
             "input_tokens": spend.input,
             "output_tokens": spend.output,
@@ -121,29 +174,39 @@ class Responses:
             "input_tokens_details": {"cached_tokens": spend.cached},
             "output_tokens_details": {"reasoning_tokens": spend.reasoning},
         }
-        status = "completed" if finish.reason == "STOP" else "incomplete"
-        response = {"id": "resp", "status": status, "output": self._output, "usage": usage}
+        status = "completed" if reason == "STOP" else "incomplete"
+        response = {"id": "resp_scripted", "status": status, "output": self._output, "usage": usage}
         if status == "incomplete":
-            reason = "max_output_tokens" if finish.reason == "MAX_TOKENS" else "content_filter"
-            response["incomplete_details"] = {"reason": reason}
+            words = {"MAX_TOKENS": "max_output_tokens"} | dict.fromkeys(_FILTERED, "content_filter")
+            response["incomplete_details"] = {"reason": words.get(reason, reason)}
+        if self._body.get("store", True):
+            self._ledger.stored.update(item["id"] for item in self._output)
         done: list[Frame] = [
             {"type": "response.output_item.done", "output_index": index, "item": item}
             for index, item in enumerate(self._output)
         ]
         return [*done, {"type": f"response.{status}", "response": response}]
 
-    def _begin(self, kind: str, **item: Any) -> list[Frame]:
-        self._output.append({"type": kind, "id": f"item_{uuid.uuid4().hex}", **item})
-        return [self._event("output_item.added", item=copy.deepcopy(self._output[-1]))]
+    def _begin(self, kind: str, prefix: str, **fields: Any) -> list[Frame]:
+        item = {"type": kind, "id": f"{prefix}_{uuid.uuid4().hex}", **fields}
+        self._output.append(item if kind == "reasoning" else {**item, "status": "completed"})
+        return [self._event("output_item.added", item=json.loads(json.dumps(item)))]
 
     def _event(self, kind: str, **fields: Any) -> Frame:
         place = {"output_index": len(self._output) - 1, "item_id": self._output[-1]["id"]}
         return {"type": f"response.{kind}", **place, **fields}
 
 
+def whole_call(call: Call, usual_id: str | None = None) -> Item:
+    """In the form of Chat Completions."""
+    ids = (call.id, usual_id, f"call_{uuid.uuid4().hex}")
+    function = {"name": call.name, "arguments": _arguments(call)}
+    return {"id": next(i for i in ids if i is not None), "type": "function", "function": function}
+
+
 def _arguments(call: Call) -> str:
     return "" if call.args is None else json.dumps(call.args)
 
 
-def _id(call: Call) -> str:
-    return call.id or f"call_{uuid.uuid4().hex}"
+def _halves(text: str) -> list[str]:
+    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]

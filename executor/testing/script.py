@@ -1,8 +1,8 @@
 """What a script can say. A reply is one piece or a list of them; a string is a chunk of text."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from attrs import Factory, define, frozen
 
@@ -33,15 +33,24 @@ class Spend:
 
 @frozen
 class Finish:
-    reason: Literal["STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "MALFORMED_FUNCTION_CALL"]
+    """Gemini's common reasons are translated for the other APIs. Any other is sent as it is."""
+
+    reason: str
 
 
 @frozen
 class HttpError:
-    """Must be the first piece that is sent."""
+    """Must be the first piece that is sent. `body`, as JSON or bytes, replaces the usual one."""
 
     status: int
     message: str = "scripted failure"
+    body: Any = None
+    headers: Mapping[str, str] = Factory(dict)
+
+
+@frozen
+class HangUp:
+    """Closes the connection with no response, as a server does to one that it thought idle."""
 
 
 @frozen
@@ -80,5 +89,5 @@ class Gate:
 
 
 Output = str | Thought | Call
-Piece = Output | Spend | Finish | HttpError | Cut | Stall | Pause | Raw | Gate
+Piece = Output | Spend | Finish | HttpError | HangUp | Cut | Stall | Pause | Raw | Gate
 Reply = Piece | Sequence[Piece]

@@ -5,50 +5,43 @@ import contextlib
 import json
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 from aiohttp import web
-from attrs import frozen
 
 from turnfsm.executor.testing import script
-from turnfsm.executor.testing.dialects import Frame, dialect_for
+from turnfsm.executor.testing.body_types import TypeChecker
+from turnfsm.executor.testing.dialects import Dialect
+from turnfsm.executor.testing.ledger import Ledger
+from turnfsm.executor.testing.request import ModelRequest, Refusal
 from turnfsm.executor.testing.script import Reply
+from turnfsm.executor.testing.services import Service, ServiceName, services_named
 
-
-@frozen
-class ModelRequest:
-    path: str
-    headers: dict[str, str]  # names in lower case
-    body: dict[str, Any]
-
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        """The conversation in the protocol's own form, without the system prompt."""
-        body = self.body
-        entries = body.get("contents") or body.get("messages") or body.get("input") or []
-        return [entry for entry in entries if entry.get("role") != "system"]
-
-    @property
-    def text(self) -> str:
-        """Every string in `history`, in order, for simple assertions."""
-        return "\n".join(_strings(self.history))
-
-    @property
-    def last(self) -> str:
-        """The strings of the last entry in `history`: a prompt, or tools' results."""
-        return "\n".join(_strings(self.history[-1:]))
+_RUN_OUT = script.HttpError(500, "The script has run out.", headers={"Retry-After": "0"})
 
 
 class ScriptedModel:
-    """Answers each request with the script's next reply, and then with `otherwise`."""
+    """Answers each request with the script's next reply, and then with `otherwise`.
+
+    If it is strict, it first refuses what the real service would, and lists that in `refusals`.
+    """
 
     def __init__(
-        self, *replies: Reply, otherwise: Callable[[ModelRequest], Reply] | None = None
+        self,
+        *replies: Reply,
+        otherwise: Callable[[ModelRequest], Reply] | None = None,
+        strict: bool = False,
+        service: ServiceName | None = None,
     ) -> None:
         self.replies = deque(replies)
-        self.otherwise = otherwise or (lambda _: script.HttpError(500, "The script has run out."))
+        self.otherwise = otherwise or (lambda _: _RUN_OUT)
+        self.strict = strict
         self.requests: list[ModelRequest] = []
+        self.refusals: list[str] = []
         self.url = ""
+        self.imitate(service)
+        self._ledger = Ledger()
+        self._types = TypeChecker()
         app = web.Application(client_max_size=2**30)
         app.router.add_post("/{path:.*}", self._answer)
         self._runner = web.AppRunner(
@@ -67,31 +60,59 @@ class ScriptedModel:
     def add(self, *replies: Reply) -> None:
         self.replies.extend(replies)
 
+    def imitate(self, service: ServiceName | None) -> None:
+        """Plays another server from now on, or with `None` Google's and OpenAI's own."""
+        self._services = services_named(service)
+
     async def _answer(self, http: web.Request) -> web.StreamResponse:
         headers = {name.lower(): value for name, value in http.headers.items()}
-        request = ModelRequest(http.path, headers, await http.json())
+        request = ModelRequest(http.path, headers, json.loads(data := await http.read()))
         self.requests.append(request)
+        service = self._services[request.api]
+        if self.strict and (refusal := self._refusal(request, data, service)):
+            self.refusals.append(str(refusal))
+            return web.json_response(service.error_body(refusal), status=refusal.status)
         reply = self.replies.popleft() if self.replies else self.otherwise(request)
         pieces = reply if isinstance(reply, Sequence) and not isinstance(reply, str) else [reply]
+        self._ledger.raw.update(p.data for p in pieces if self.strict and isinstance(p, script.Raw))
+        dialect = service.dialect(request, self._ledger, strict=self.strict)
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):  # the client may hang up at any time
-            return await _play(pieces, http, stream)
+            return await _play(pieces, service, dialect, http, stream)
         return stream
+
+    def _refusal(self, request: ModelRequest, data: bytes, service: Service) -> Refusal | None:
+        try:
+            self._types.check(request.api, data, ignores_unknown=service.ignores_unknown)
+            for rule in service.rules:
+                rule(request, self._ledger)
+        except Refusal as refusal:
+            return refusal
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return Refusal(f"The request is malformed: {error!r}")  # no types were there to say so
+        return None
 
 
 async def _play(
-    pieces: Sequence[script.Piece], http: web.Request, stream: web.StreamResponse
+    pieces: Sequence[script.Piece],
+    service: Service,
+    dialect: Dialect,
+    http: web.Request,
+    stream: web.StreamResponse,
 ) -> web.StreamResponse:
     async def send(data: bytes) -> None:
         await stream.prepare(http)
         await stream.write(data)
 
-    dialect, finish, spend = dialect_for(http.path), script.Finish("STOP"), script.Spend()
+    finish, spend = script.Finish("STOP"), script.Spend()
     for piece in pieces:
         match piece:
-            case script.HttpError(status, message):
-                error = {"code": status, "message": message, "status": "SCRIPTED"}
-                return web.json_response({"error": error}, status=status)
+            case script.HttpError():
+                return _error(piece, service)
+            case script.HangUp():
+                if http.transport:
+                    http.transport.close()
+                return stream
             case script.Cut(clean):
                 await send(b"")
                 await asyncio.sleep(0.02)  # a reset can overtake what was sent before it
@@ -112,25 +133,15 @@ async def _play(
             case script.Raw(data):
                 await send(data)
             case _:
-                await send(_events(dialect.piece(piece)))
-    await send(_events(dialect.end(finish, spend)))
+                await send(dialect.piece(piece))
+    await send(dialect.end(finish, spend))
     return stream
 
 
-def _events(frames: list[Frame]) -> bytes:
-    lines = (frame if isinstance(frame, str) else json.dumps(frame) for frame in frames)
-    return "".join(f"data: {line}\n\n" for line in lines).encode()
-
-
-def _strings(value: object) -> list[str]:
-    if isinstance(value, dict) and value.keys() == {
-        "result"
-    }:  # Gemini's, which need hold no string
-        return [json.dumps(value, ensure_ascii=False, separators=(",", ":"))]
-    if isinstance(value, dict):
-        value = [
-            item for key, item in value.items() if key not in ("role", "type", "thoughtSignature")
-        ]
-    if isinstance(value, list):
-        return [string for item in value for string in _strings(item)]
-    return [value] if isinstance(value, str) else []
+def _error(error: script.HttpError, service: Service) -> web.Response:
+    status, body = error.status, error.body
+    if isinstance(body, bytes):
+        return web.Response(body=body, status=status, headers=error.headers)
+    if body is None:
+        body = service.error_body(Refusal(error.message, status=status))
+    return web.json_response(body, status=status, headers=error.headers)
