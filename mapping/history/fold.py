@@ -27,6 +27,7 @@ class History:
         self._text: list[str] = []  # of the reply that is under way
         self._detached: set[str] = set()  # calls in the background
         self._told: set[str] = set()  # those of them of which the model has heard
+        self._edited: dict[str, str] = {}  # the arguments that an approver gave these calls
         for entry in log:
             self.apply(entry)
 
@@ -53,11 +54,13 @@ class History:
             case entries.Asked():
                 self.messages += self.waiting
                 self.waiting, self._told = [], set(self._detached)
-            case entries.Billed(usage) if usage:
+            case entries.Billed(usage) | entries.Charged(usage) if usage:
                 self.usage = add_usage(self.usage, usage)
             case entries.Replied():
                 self._add_reply(entry)
             case entries.Started():
+                if entry.arguments:
+                    self._edited[entry.call_id] = entry.arguments
                 self._update(entry.call_id, status=ToolCallStatus.UNKNOWN, report=OUTCOME_UNKNOWN)
             case entries.Detached():
                 self._detached.add(entry.call_id)

@@ -5,7 +5,7 @@ holds all that came before the next: replies, and the messages that a host may o
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, zip_longest
+from itertools import pairwise, takewhile, zip_longest
 
 from attrs import frozen
 
@@ -58,9 +58,7 @@ def _run(exchanges: list[Messages], theirs: Messages, first: int) -> Match:
     for exchange, following in zip_longest(exchanges[first:], exchanges[first + 1 :], fillvalue=()):
         agrees, goes_on, index = _next_prompt(exchange, following, theirs, after_prompt)
         agreeing += agrees and bool(pairs)
-        stop = _with_notices(theirs, index) if goes_on else len(theirs)
-        while stop < index and _has(exchange, theirs[stop]) and not _has(following, theirs[stop]):
-            stop += 1  # that notice came before the prompt, not with it
+        stop = _boundary(exchange, following, theirs, index) if goes_on else len(theirs)
         pairs.append((exchange, theirs[start:stop]))
         if not goes_on:
             break
@@ -92,8 +90,17 @@ def _next_prompt(
     return max((words(theirs[start:i]) == answer, goes_on, i) for goes_on, i in endings())
 
 
-def _has(messages: Messages, notice: Message) -> bool:
-    return any(message.role == "notice" and message.parts == notice.parts for message in messages)
+def _boundary(exchange: Messages, following: Messages, theirs: Messages, prompt: int) -> int:
+    """The host's notices before a prompt go with it, but for those that we had earlier."""
+    earlier = [message.parts for message in exchange if message.role == "notice"]
+    leading = [m.parts for m in takewhile(lambda m: m.role == "notice", following)]
+    while prompt and (notice := theirs[prompt - 1]).role == "notice":
+        if notice.parts in leading:
+            leading.remove(notice.parts)
+        elif notice.parts in earlier:
+            break
+        prompt -= 1
+    return prompt
 
 
 def _with_notices(messages: Messages, prompt: int) -> int:

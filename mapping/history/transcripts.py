@@ -74,8 +74,9 @@ def _recognise(ours: Messages, theirs: Messages) -> tuple[dict[int, int], int]:
     new = 0
     for index, message in enumerate(theirs):
         is_asked = index >= unanswered and (message.role == "notice" or index == len(theirs) - 1)
+        floor = max(earliest, _turn_start(ours, max(known.values(), default=0))) if is_asked else 0
         twins = (place for place, key in free.items() if key == (message.role, message.parts))
-        if (place := next((p for p in twins if p >= earliest or not is_asked), None)) is not None:
+        if (place := next((place for place in twins if place >= floor), None)) is not None:
             known[index] = place
             del free[place]
         elif message.role == "user":

@@ -6,13 +6,15 @@ message, ! is denied, ? is rejected, and & joins it to the turn of the message b
 have the same words, as do x1 and a1, and a1.a2 is two replies that a host has joined.
 """
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from turnfsm.fsm.entries import Began, Denied, Imported
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.messages import OUTCOME_UNKNOWN, Attachment, Call, Message, Origin
-from turnfsm.mapping.history.context import shown
+from turnfsm.mapping.history.context import prompt_of_turn, shown
 from turnfsm.mapping.history.export import export
 from turnfsm.mapping.history.fold import History
 from turnfsm.mapping.history.transcripts import denied, plan_turn
@@ -160,6 +162,7 @@ NOTICES = """
     u1 a1 n1 u2& a2       |           | u1 a1 n1 u2       | u1 a1 n1 u2          | n1 u2
     u1 c1                 | failed    | u1 n1             | u1 c1 n1             | u1 n1
     u1 c1 n1&             | failed    | u1 n1             | u1 c1 n1             | u1 n1
+    n1! n1 u1& a1 n1      | failed    | n1 n1 u1 a1 n1 u2 | n1 u1 a1 n1 u2       | u2
     u1 a1 u2!             |           | u1 a1 u2 n1       | u1 a1 n1             | n1
 """
 REFUSALS = """
@@ -170,6 +173,7 @@ REFUSALS = """
     u1 a1 u2?             | rejected  | u1 a1 u3          | u1 a1 u3             | u3
     u1 a1 u2! u3!&        |           | u1 a1 u2 u3       | u1 a1 u2 u3          | u2 u3
     u1 a1 u2! u3!         |           | u1 a1 u2 u3       | u1 a1 u3             | u3
+    u1 a1 u2! u3!         |           | u1 a1 u3 u2       | u1 a1 u2             | u2
     u1 a1 u2!             |           | u1 a1 u2 a9 u3    | u1 a1 a9 u3          | u3
     u1 a1 u2 a2 u9!       |           | u1 a1 u9 a9 u3    | u1 a1 a9 u3          | u3
     u1 a1 u2 a2 u9!       |           | u1 a1 u8 u9 u3    | u1 a1 u8 u3          | u8 u3
@@ -297,3 +301,29 @@ def test_a_denial_is_logged_once_however_often_it_is_repeated():
         plan = plan_turn(history.messages, "complete", given("u1 a1 n1 u2"), whole=True)
         history.apply(Denied(denied(history.messages, plan.asked)))
     assert history.messages == logged("u1 a1 n1! u2!&")
+
+
+def phrases(*choices, most):
+    return st.lists(st.sampled_from(choices), max_size=most).map(" ".join)
+
+
+TURNS = st.tuples(
+    st.sampled_from(["u1", "u2", "n1", "n1 u1&", "u1 u2&", "u1 n2&"]),
+    phrases("c1", "a1+c", "a1 s1", "s2", "s1!", most=2),
+    st.sampled_from(["", "a1", "a2", "x1", "a1 S1"]),
+).map(" ".join) | st.sampled_from(["u1!", "u2?", "u3!", "n1!", "u1? u2?&"])
+
+
+@hypothesis.settings(max_examples=500)
+@hypothesis.given(
+    st.lists(TURNS, max_size=3).map(" ".join),
+    st.sampled_from(["complete", "failed", "cancelled"]),
+    phrases("u1", "u2", "u3", "n1", "a1", "a2", most=5),
+    st.sampled_from(["u1", "u2", "n1", "n2"]),
+    st.booleans(),
+)
+def test_however_words_repeat_the_last_message_is_judged_and_sent(ours, result, past, last, whole):
+    messages, plan = begin(logged(ours), result, given(f"{past} {last}"), whole)
+    assert last in spelt(plan.asked).split()
+    assert last in spelt(messages[i] for i in prompt_of_turn(messages, len(messages))).split()
+    assert last in sent(messages).split()
