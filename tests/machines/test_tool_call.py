@@ -129,3 +129,10 @@ def test_a_transition_says_who_moved_and_when(monkeypatch):
     _, bench = taken_call()
     who = ("tool_call", "session", "turn", "id")
     assert bench.moves[-1] == (*who, "requested", "take", "taken", 7.0)
+
+
+def test_results_compare_by_their_stored_text():
+    result = object()
+    made = Json.of(result, '"text"')
+    assert made.value is result
+    assert made in {Json('"text"')} and made not in (Json('"other"'), '"text"')
