@@ -1,21 +1,17 @@
 """Keeps built-in tools inside the workspace, and ends the commands that they start."""
 
-import contextlib
 import os
-import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import psutil
-
+from turnfsm.executor.processes import kill_marked
 from turnfsm.executor.store.store import is_store_folder
 from turnfsm.mapping.antigravity.builtins import BUILTINS
 from turnfsm.mapping.antigravity.sdk import COMMAND_MARKER
 
 _RECURSIVE = ("search_directory", "find_file")
-_TIME_TO_DIE = 5.0  # seconds; a process that is stuck in the kernel must not hang a stop
 
 
 def trespass(name: str, args: dict[str, Any], workspace: str, stores: Sequence[Path]) -> str | None:
@@ -55,27 +51,4 @@ def _readings(path: str) -> set[Path]:
 
 def kill_commands(conversations: Collection[str]) -> None:
     """Each command has a process session of its own, so killing the harness's group misses it."""
-    killed: set[psutil.Process] = set()
-    while doomed := _processes_of(conversations) - killed:  # again, for any born meanwhile
-        for process in doomed:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        killed |= doomed
-    deadline = time.monotonic() + _TIME_TO_DIE
-    while any(map(_is_alive, killed)) and time.monotonic() < deadline:
-        time.sleep(0.002)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):  # reaping an orphan is up to init
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def _processes_of(conversations: Collection[str]) -> set[psutil.Process]:
-    found = set()
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get(COMMAND_MARKER) in conversations:
-                found |= {process, *process.children(recursive=True)}
-    return found
+    kill_marked(COMMAND_MARKER, conversations)

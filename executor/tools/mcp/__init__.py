@@ -1,0 +1,1 @@
+"""MCP servers' tools, for every back end. Only `client` imports the `mcp` package."""
