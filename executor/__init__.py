@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from turnfsm.executor.callbacks import CurrentCall, PolicyRequest, current_call
 from turnfsm.executor.config import ExecutorConfig, Limits
 from turnfsm.executor.store.records import SessionInfo
+from turnfsm.executor.tools.options import Approve, Deny, File, Tool
 
 if TYPE_CHECKING:
     from turnfsm.executor.base import Executor
@@ -20,11 +21,15 @@ else:
 
 
 __all__ = [
+    "Approve",
     "CurrentCall",
+    "Deny",
     "Executor",
     "ExecutorConfig",
+    "File",
     "Limits",
     "PolicyRequest",
     "SessionInfo",
+    "Tool",
     "current_call",
 ]

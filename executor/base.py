@@ -4,11 +4,13 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from turnfsm.executor.callbacks import (
     Approver,
+    OnToolError,
     Policy,
     PolicyRequest,
     ToolExecutor,
@@ -23,7 +25,9 @@ from turnfsm.executor.sessions import Sessions
 from turnfsm.executor.store.records import SessionInfo
 from turnfsm.executor.store.store import Store
 from turnfsm.executor.tasks import Tasks
-from turnfsm.executor.tools import HostTools, parse_tools
+from turnfsm.executor.tools.mcp.servers import Servers
+from turnfsm.executor.tools.options import Approve, Deny
+from turnfsm.executor.tools.parsing import HostTools, is_slow_to_parse, parse_tools
 from turnfsm.executor.turn.driver import Driver
 from turnfsm.executor.turn.port import Backend
 from turnfsm.executor.turn.request import TurnRequest, agent_for, model_names
@@ -35,7 +39,8 @@ from turnfsm.fsm.tool_call import CallTrigger
 from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.history.export import export
-from turnfsm.mapping.messages import HostMessages, parse_messages, session_key
+from turnfsm.mapping.mcp.servers import McpServers
+from turnfsm.mapping.messages import HostMessages, parse_messages, session_key, with_system_messages
 
 logger = logging.getLogger("turnfsm")
 
@@ -52,6 +57,8 @@ class Executor:
         tool_executor: ToolExecutor | None,
         approver: Approver | None,
         policy: Policy | None,
+        on_tool_error: OnToolError | None,
+        mcp_servers: McpServers | None,
         state_dir: str | os.PathLike[str] | None,
         limits: Limits,
         on_transition: Callable[[Transition], object] | None,
@@ -62,6 +69,8 @@ class Executor:
         self._tool_executor = tool_executor
         self._approver = approver
         self._policy = policy
+        self._on_tool_error = on_tool_error
+        self._servers = Servers(mcp_servers, limits.tool_result_size)
         self._limits = limits
         self._on_transition = on_transition
         self._scratch = Scratch()
@@ -92,13 +101,17 @@ class Executor:
         tool_executor: ToolExecutor | None = None,
         approver: Approver | None = None,
         policy: Policy | None = None,
+        mcp_servers: McpServers | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Yields a turn's events. The last, and only the last, is its ending."""
         events: asyncio.Queue[Event] = asyncio.Queue()
         turn_id, key, limits = os.urandom(8).hex(), None, self._limits
         try:
             key = session_key(messages, session_id)
-            runnable = parse_tools(tools, tool_executor or self._tool_executor)
+            system_prompt = with_system_messages(system_prompt, messages)
+            runner = tool_executor or self._tool_executor
+            parse = partial(parse_tools, tools, runner, limits.tool_result_size)
+            runnable = await asyncio.to_thread(parse) if is_slow_to_parse(tools) else parse()
             request = TurnRequest(
                 key,
                 parse_messages(messages, limits.prompt_size),
@@ -108,6 +121,8 @@ class Executor:
                 runnable,
                 approver or self._approver,
                 policy or self._policy,
+                self._on_tool_error,
+                self._servers.chosen(mcp_servers),
             )
             driver, task = self._start(turn_id, request, events.put_nowait)
         except Exception as error:
@@ -145,7 +160,7 @@ class Executor:
                 self._backend.check(driver.request, messages)
             except Failure:
                 return False
-            return await driver.steer(messages[0])
+            return len(messages) == 1 and await driver.steer(messages[0])
         return False
 
     async def history(self, key: str) -> list[dict[str, Any]]:
@@ -196,8 +211,9 @@ class Executor:
         late = Failure(ErrorCode.TIMEOUT, message)
         return any(driver.stop(late) for driver in self._turns_of(key)[:1])
 
-    async def own_approval(self, name: str, args: dict[str, Any]) -> bool:
-        return self._approver is None or await invoke(self._approver, name, args) is True
+    async def own_approval(self, name: str, args: dict[str, Any]) -> bool | Approve | Deny:
+        answer = self._approver is None or await invoke(self._approver, name, args)
+        return answer if isinstance(answer, Approve | Deny) else answer is True
 
     async def own_denial(self, request: PolicyRequest) -> str | None:
         denial = self._policy and await invoke(self._policy, request)
@@ -234,10 +250,16 @@ class Executor:
         self, turn_id: str, request: TurnRequest, hand_out: Callable[[Event], None]
     ) -> tuple[Driver, asyncio.Task[None]]:
         self._require_usable(request.key)
+        for tool in request.tools.values():
+            if tool.needs_approval and request.approver is None:
+                raise invalid(f"The tool {tool.name!r} needs approval: pass an approver.")
         backend = self._backend
         backend.check(request, request.messages)
         session, ticket = self._sessions.join(request.key)
-        driver = Driver(turn_id, request, session, backend, self._limits, hand_out, self._tell)
+        servers = self._servers.for_turn(request.mcp_servers, session.servers)
+        driver = Driver(
+            turn_id, request, session, servers, backend, self._limits, hand_out, self._tell
+        )
         drivers = self._drivers.setdefault(session, [])
         drivers.append(driver)
 
@@ -253,7 +275,8 @@ class Executor:
         return driver, self._tasks.start(drive())
 
     def _new_session(self, key: str | None) -> Session:
-        return Session(key, self._backend, self._store, self._scratch, self._tell)
+        servers = self._servers.for_session()
+        return Session(key, self._backend, self._store, self._scratch, self._tell, servers)
 
     def _turns_of(self, key: str) -> list[Driver]:
         session = self._sessions.find(key)
@@ -271,6 +294,7 @@ class Executor:
     async def _close(self) -> None:
         await self._tasks.wait()
         await self._sessions.close()
+        await self._servers.close()
         await self._backend.close()
         await self._store.close()
         await asyncio.to_thread(self._scratch.remove)

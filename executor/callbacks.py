@@ -8,7 +8,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypedDict
 
-from attrs import frozen
+from attrs import field, frozen
+
+from turnfsm.executor.tools.options import Approve, Deny
+from turnfsm.fsm.events import Usage
 
 
 class PolicyRequest(TypedDict):
@@ -22,7 +25,8 @@ class PolicyRequest(TypedDict):
 
 
 ToolExecutor = Callable[[str, dict[str, Any]], Awaitable[Any]]
-Approver = Callable[[str, dict[str, Any]], Awaitable[bool]]
+Approver = Callable[[str, dict[str, Any]], Awaitable[bool | Approve | Deny]]
+OnToolError = Callable[[str, BaseException], str | None]
 Policy = Callable[[PolicyRequest], Awaitable[str | None]]
 
 
@@ -31,6 +35,17 @@ class CurrentCall:
     session_id: str | None
     call_id: str | None  # None in a policy
     server: str | None = None  # of an MCP tool
+    _on_progress: Callable[[Any], object] = field(default=lambda _: None, eq=False, repr=False)
+    _on_usage: Callable[[Usage], object] = field(default=lambda _: None, eq=False, repr=False)
+
+    def progress(self, value: Any) -> None:
+        """Gives the host a `ToolProgress`. The model hears nothing. Any thread may call this."""
+        self._on_progress(value)
+
+    def add_usage(self, usage: Usage | None) -> None:
+        """Adds to the turn's usage what a sub-agent has spent: its ending's `usage`."""
+        if usage:
+            self._on_usage(usage)
 
 
 @frozen
@@ -46,8 +61,11 @@ class Scope:
 SCOPE: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("turnfsm", default=None)
 
 
-def current_call() -> CurrentCall | None:
-    """Inside a tool, an approver or a policy: the session and the call that it serves."""
+def current_call() -> CurrentCall | Any:
+    """Inside a tool, an approver or a policy: the session and the call that it serves.
+
+    Elsewhere it is None. The type leaves that out, so that a tool need not check for it.
+    """
     scope = SCOPE.get()
     return scope.call if scope else None
 

@@ -9,8 +9,9 @@ from omnigent.llms._usage_observer import notify_from_dict
 from omnigent.runtime.harnesses._scaffold import PolicyVerdictPayload
 
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import Approver, PolicyRequest, current_call, is_mcp_call
+from turnfsm.executor.callbacks import PolicyRequest, current_call, is_mcp_call
 from turnfsm.executor.config import ExecutorConfig
+from turnfsm.executor.tools.options import Approve, Deny, edited_args
 from turnfsm.fsm.events import Ending
 from turnfsm.mapping.omnigent import translate
 
@@ -22,7 +23,7 @@ class OmnigentExecutor(theirs.Executor):
 
     # The adapter assigns these, under these names, before the first turn.
     _tool_executor: Callable[..., Awaitable[dict[str, Any]]]
-    _elicitation_handler: Approver
+    _elicitation_handler: Callable[[str, dict[str, Any]], Awaitable[bool]]
     _policy_evaluator: _Evaluator
 
     def __init__(self, executor: Executor) -> None:
@@ -37,9 +38,11 @@ class OmnigentExecutor(theirs.Executor):
     ) -> AsyncIterator[theirs.ExecutorEvent]:
         offered = [tool.get("name") for tool in tools]
 
-        async def approve(name: str, args: dict[str, Any]) -> bool:
-            if not await self._executor.own_approval(name, args):
-                return False
+        async def approve(name: str, args: dict[str, Any]) -> bool | Approve | Deny:
+            own = await self._executor.own_approval(name, args)
+            return own and await omnigent_approves(name, edited_args(own, args)) and own
+
+        async def omnigent_approves(name: str, args: dict[str, Any]) -> bool:
             if name in offered and not is_mcp_call():  # Omnigent polices a call that it runs itself
                 return True
             call = {"name": name, "arguments": args}

@@ -9,6 +9,7 @@ from turnfsm.fsm.events import (
     TextWithdrawn,
     ToolCallComplete,
     ToolCallRequest,
+    ToolProgress,
     TurnComplete,
 )
 
@@ -37,6 +38,8 @@ def _check_calls(stream: list[Event]) -> None:
     requested: set[str] = set()
     open_calls: dict[str, str] = {}
     for event in stream:
+        if isinstance(event, ToolProgress) and event.metadata.get("call_id") not in open_calls:
+            raise ContractViolation(2, f"{event.name} makes progress outside its call")
         if not isinstance(event, ToolCallRequest | ToolCallComplete):
             continue
         call_id = event.metadata.get("call_id")

@@ -133,6 +133,15 @@ class Billed(_Entry, frozen=True):
     usage: Usage | None
     duration_ms: float
 
+    def event(self) -> Event:
+        return events.ModelCallComplete(self.usage and self.usage.copy(), self.duration_ms)
+
+
+class Charged(_Entry, frozen=True):
+    """Tokens that a tool has spent on the turn's behalf."""
+
+    usage: Usage
+
 
 class Replied(_Entry, frozen=True):
     """The reply has ended well. Its text is in the entries before."""
@@ -176,6 +185,19 @@ class Started(_Entry, frozen=True):
     """The call is allowed. This is on disk, synced, before its tool runs."""
 
     call_id: str
+    arguments: str | None = None  # if the approver changed them
+
+
+class Progressed(_Entry, frozen=True):
+    call_id: str
+    name: str
+    value: Json
+    server: str | None = None
+
+    def event(self) -> Event:
+        return events.ToolProgress(
+            self.name, self.value.value, _metadata(self.call_id, self.server)
+        )
 
 
 class Detached(_Entry, frozen=True):
@@ -250,7 +272,7 @@ Entry = (
     (Edited | LeftOut | Imported)
     | (Began | Denied | Steered | Asked | Billed | Replied | Compacting | Compacted)
     | (Text | Reasoning | Withdrawn | Retried)
-    | (Requested | Started | Detached | Completed | Answered)
+    | (Requested | Started | Progressed | Charged | Detached | Completed | Answered)
     | Ended
 )
 

@@ -87,21 +87,43 @@ class ReasoningChunk:
     event_type: str = "reasoning_text"
 
 
+class _OfACall:
+    __slots__ = ()
+    metadata: dict[str, Any]
+
+    @property
+    def call_id(self) -> str:
+        return str(self.metadata["call_id"])
+
+
 @frozen
-class ToolCallRequest:
+class ToolCallRequest(_OfACall):
     name: str
     args: dict[str, Any]
     metadata: dict[str, Any] = Factory(dict)
 
 
 @frozen
-class ToolCallComplete:
+class ToolProgress(_OfACall):
+    name: str
+    value: Any
+    metadata: dict[str, Any] = Factory(dict)
+
+
+@frozen
+class ToolCallComplete(_OfACall):
     name: str
     status: ToolCallStatus = ToolCallStatus.SUCCESS
     result: Any = None
     error: str | None = None
     duration_ms: float = 0.0
     metadata: dict[str, Any] = Factory(dict)
+
+
+@frozen
+class ModelCallComplete:
+    usage: Usage | None
+    duration_ms: float
 
 
 @frozen
@@ -152,7 +174,9 @@ Event = (
     | TextWithdrawn
     | ReasoningChunk
     | ToolCallRequest
+    | ToolProgress
     | ToolCallComplete
+    | ModelCallComplete
     | ModelRetry
     | CompactionStarted
     | CompactionComplete

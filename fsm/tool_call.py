@@ -4,13 +4,14 @@
 every call to `completed`. That is why no tool runs unannounced, unrecorded, or after a stop.
 """
 
+import json
 import time
 from enum import StrEnum, auto
 
 from attrs import evolve, frozen
 
-from turnfsm.fsm.entries import NULL, Completed, Detached, Json, Requested, Started
-from turnfsm.fsm.events import ToolCallComplete, ToolCallRequest, ToolCallStatus
+from turnfsm.fsm.entries import NULL, Completed, Detached, Json, Progressed, Requested, Started
+from turnfsm.fsm.events import ToolCallComplete, ToolCallRequest, ToolCallStatus, ToolProgress
 from turnfsm.fsm.messages import Attachment
 from turnfsm.fsm.table import Model, Row, Table, Wiring
 
@@ -34,6 +35,7 @@ class CallTrigger(StrEnum):
     ASK = auto()  # the executor: the approver is being asked
     ALLOW = auto()  # the executor: nothing stands against the call
     START = auto()  # the executor: that is on disk, so the tool runs
+    PROGRESS = auto()  # the tool itself
     RESOLVE = auto()  # the executor knows the whole outcome: a refusal, a timeout, a host's result
     DETACH = auto()  # the mapper: the tool goes on in the background
     HOOK = auto()  # the mapper: a hook gave the outcome of a tool that the SDK runs
@@ -89,8 +91,12 @@ class ToolCall(Model[CallState, CallTrigger]):
     def _announce(self) -> Requested:
         return Requested(self.call_id, self.name, self.arguments, self.server)
 
-    def _allow(self) -> Started:
-        return Started(self.call_id)
+    def _allow(self, arguments: str | None = None) -> Started:
+        self.arguments = arguments or self.arguments
+        return Started(self.call_id, arguments)
+
+    def _progress(self, value: Json) -> Progressed:
+        return Progressed(self.call_id, self.name, value, self.server)
 
     def _start_clock(self) -> None:
         self._since = time.monotonic()
@@ -102,7 +108,7 @@ class ToolCall(Model[CallState, CallTrigger]):
         self.outcome = outcome
 
     def _by_hook(self, hook: Outcome) -> Completed:
-        return self._complete("hook", _merge(hook, self.outcome or hook))
+        return self._complete("hook", _merge(hook, self.outcome) if self.outcome else hook)
 
     def _by_both(self, step: Outcome) -> Completed:
         return self._complete("hook", _merge(self.outcome or step, step))
@@ -125,9 +131,11 @@ class ToolCall(Model[CallState, CallTrigger]):
 
 
 def _merge(hook: Outcome, step: Outcome) -> Outcome:
-    """A failure counts whoever saw it. Only a step has the diff of an edit."""
+    """A failure counts whoever saw it. Only a step has a diff, and only a hook a file's text."""
     verdict = step if hook.status is ToolCallStatus.SUCCESS else hook
     result = hook.result if step.result is NULL else step.result
+    if isinstance(hook.result.value, dict) and isinstance(step.result.value, dict):
+        result = Json(json.dumps(hook.result.value | step.result.value))
     return Outcome(verdict.status, result, verdict.error, hook.report, hook.attachments)
 
 
@@ -148,21 +156,23 @@ TOOL_CALL = ToolCall.table = Table[S, T](
     main_path=(S.NEW, S.REQUESTED, S.TAKEN, S.ALLOWED, S.RUNNING, S.COMPLETED),
     endings=(S.COMPLETED,),
     rows=[
-        Row(S.NEW,       T.REQUEST, S.REQUESTED,  C._announce, ToolCallRequest),
-        Row(S.REQUESTED, T.TAKE,    S.TAKEN),
-        Row(S.TAKEN,     T.ASK,     S.APPROVING),
-        Row(UNDECIDED,   T.ALLOW,   S.ALLOWED,    C._allow),
-        Row(S.ALLOWED,   T.START,   S.RUNNING,    C._start_clock),
-        Row(RESOLVABLE,  T.RESOLVE, S.COMPLETED,  C._by_hook,  ToolCallComplete),
-        Row(S.RUNNING,   T.DETACH,  S.BACKGROUND, C._detach),
-        Row(AT_WORK,     T.HOOK,    S.HOOK_SEEN,  C._note),
-        Row(AT_WORK,     T.STEP,    S.STEP_SEEN,  C._note),
-        Row(S.HOOK_SEEN, T.STEP,    S.COMPLETED,  C._by_both,  ToolCallComplete),
-        Row(S.STEP_SEEN, T.HOOK,    S.COMPLETED,  C._by_hook,  ToolCallComplete),
-        Row(S.STEP_SEEN, T.SETTLE,  S.COMPLETED,  C._by_step,  ToolCallComplete),
-        Row(OPEN,        T.SWEEP,   S.COMPLETED,  C._by_sweep, ToolCallComplete),
+        Row(S.NEW,       T.REQUEST,  S.REQUESTED,  C._announce, ToolCallRequest),
+        Row(S.REQUESTED, T.TAKE,     S.TAKEN),
+        Row(S.TAKEN,     T.ASK,      S.APPROVING),
+        Row(UNDECIDED,   T.ALLOW,    S.ALLOWED,    C._allow),
+        Row(S.ALLOWED,   T.START,    S.RUNNING,    C._start_clock),
+        Row(S.RUNNING,   T.PROGRESS, S.RUNNING,    C._progress, ToolProgress),
+        Row(RESOLVABLE,  T.RESOLVE,  S.COMPLETED,  C._by_hook,  ToolCallComplete),
+        Row(S.RUNNING,   T.DETACH,   S.BACKGROUND, C._detach),
+        Row(AT_WORK,     T.HOOK,     S.HOOK_SEEN,  C._note),
+        Row(AT_WORK,     T.STEP,     S.STEP_SEEN,  C._note),
+        Row(S.HOOK_SEEN, T.STEP,     S.COMPLETED,  C._by_both,  ToolCallComplete),
+        Row(S.STEP_SEEN, T.HOOK,     S.COMPLETED,  C._by_hook,  ToolCallComplete),
+        Row(S.STEP_SEEN, T.SETTLE,   S.COMPLETED,  C._by_step,  ToolCallComplete),
+        Row(OPEN,        T.SWEEP,    S.COMPLETED,  C._by_sweep, ToolCallComplete),
     ],
     ignored={
+        tuple(state for state in S if state is not S.RUNNING): T.PROGRESS,
         S.RUNNING:    T.SETTLE,
         S.BACKGROUND: (T.DETACH, T.SETTLE),
         S.HOOK_SEEN:  (T.RESOLVE, T.DETACH, T.HOOK, T.SETTLE),

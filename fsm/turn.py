@@ -12,6 +12,7 @@ from turnfsm.fsm.events import (
     CompactionStarted,
     ErrorCode,
     ExecutorError,
+    ModelCallComplete,
     ModelRetry,
     ReasoningChunk,
     TextChunk,
@@ -54,6 +55,7 @@ class TurnTrigger(StrEnum):
     REPLY = auto()  # its provider says that it ended well
     CALL = auto()  # one of its tool calls is announced
     OUTPUT = auto()  # or was for structured output
+    CHARGE = auto()  # a tool has spent tokens of its own
     COMPACT = auto()
     COMPACTED = auto()
     GIVE_UP = auto()  # on the compaction, which then changes nothing
@@ -152,6 +154,10 @@ class Turn(Model[TurnState, TurnTrigger]):
         self.usage = add_usage(self.usage, usage)
         return entries.Billed(usage, duration_ms)
 
+    def _charge(self, usage: Usage) -> Entry:
+        self.usage = add_usage(usage, self.usage)  # the model and the context stay our own
+        return entries.Charged(usage)
+
     def _retry(self, reason: str) -> Entry:
         return entries.Retried(self._redact(reason), self._words.fail_attempt())
 
@@ -223,14 +229,15 @@ TURN = Turn.table = Table[S, T](
         Row(S.STREAMING,   T.TEXT,      S.STREAMING,  Turn._text,      TextChunk),
         Row(S.STREAMING,   T.REASONING, S.STREAMING,  Turn._reasoning, ReasoningChunk),
         Row(S.STREAMING,   T.WITHDRAW,  S.STREAMING,  Turn._withdraw,  TextWithdrawn),
-        Row(S.STREAMING,   T.BILL,      S.STREAMING,  Turn._bill),
+        Row(S.STREAMING,   T.BILL,      S.STREAMING,  Turn._bill,      ModelCallComplete),
         Row(S.STREAMING,   T.RETRY,     S.STREAMING,  Turn._retry,     ModelRetry),
         Row(S.STREAMING,   T.REPLY,     S.STREAMING,  Turn._reply),
         Row(S.STREAMING,   T.CALL,      S.STREAMING,  Turn._call),
+        Row(S.STREAMING,   T.CHARGE,    S.STREAMING,  Turn._charge),
         Row(S.STREAMING,   T.OUTPUT,    S.STREAMING,  Turn._log),
 
         Row(BETWEEN_CALLS, T.COMPACT,   S.COMPACTING, Turn._compact,   CompactionStarted),
-        Row(S.COMPACTING,  T.BILL,      S.COMPACTING, Turn._bill),
+        Row(S.COMPACTING,  T.BILL,      S.COMPACTING, Turn._bill,      ModelCallComplete),
         Row(S.COMPACTING,  T.RETRY,     S.COMPACTING, Turn._retry,     ModelRetry),
         Row(S.COMPACTING,  T.COMPACTED, S.SENDING,    Turn._log,       CompactionComplete),
         Row(S.COMPACTING,  T.GIVE_UP,   S.SENDING),
@@ -241,14 +248,16 @@ TURN = Turn.table = Table[S, T](
 
         Row(LIVE,          T.STOP,      S.STOPPING,   Turn._stop),
         Row(S.STOPPING,    T.SEND,      S.STOPPING,   Turn._log),  # an interrupted prompt is kept
-        Row(S.STOPPING,    T.BILL,      S.STOPPING,   Turn._bill),
+        Row(S.STOPPING,    T.CHARGE,    S.STOPPING,   Turn._charge),
+        Row(S.STOPPING,    T.BILL,      S.STOPPING,   Turn._bill,      ModelCallComplete),
 
         Row(S.STREAMING, T.HALTED, S.COMPLETE,  Turn._complete, TurnComplete,  Turn.answered),
         Row(S.STOPPING,  T.HALTED, S.CANCELLED, Turn._cancel,   TurnCancelled, Turn.called_off),
         Row(UNENDED,     T.HALTED, S.ERRORED,   Turn._error,    ExecutorError),
     ],
     ignored={
-        S.STOPPING: tuple(trigger for trigger in T if trigger not in (T.SEND, T.BILL, T.HALTED)),
+        (S.IDLE, S.SENDING, S.COMPACTING): T.CHARGE,  # by a tool that has outlived its call
+        S.STOPPING: tuple(t for t in T if t not in (T.SEND, T.BILL, T.CHARGE, T.HALTED)),
         ENDINGS:    tuple(T),
     },
     illegal={

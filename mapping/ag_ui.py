@@ -47,6 +47,11 @@ class AgUiEncoder:
             case ours.ToolCallComplete():
                 yield from self._close()
                 yield _result(event, next(self._ids))
+            case ours.ToolProgress():
+                progress = {"toolCallId": event.call_id, "value": json.loads(to_json(event.value))}
+                yield ag.CustomEvent(name="turnfsm.tool_progress", value=progress)
+            case ours.ModelCallComplete():  # the ending has the sum
+                pass
             case ours.ModelRetry():  # the next attempt carries on in the open message
                 value = {"reason": event.reason, "partialText": event.partial_text}
                 yield ag.CustomEvent(name="turnfsm.model_retry", value=value)

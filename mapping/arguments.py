@@ -4,12 +4,9 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
-from referencing import Registry
+import jsonschema_rs
 
-from turnfsm.mapping.schemas import object_schema
+from turnfsm.mapping.schemas import fault_in, object_schema, validator_of
 from turnfsm.mapping.text import well_formed
 
 DEEPEST_NESTING = 100  # far deeper, and every library that touches the value runs out of stack
@@ -49,13 +46,14 @@ def _members(container: Any) -> Any:
 class ArgumentChecker:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = schema
-        # An empty registry: a $ref to a URL must not be fetched.
-        self._validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        self._validator = validator_of(schema)
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
         """Returns a copy whose numbers have the schema's types, or raises ValueError."""
-        if error := best_match(self._validator.iter_errors(args)):
-            raise ValueError(f"at {error.json_path}, {error.message[:_LONGEST_COMPLAINT]}")
+        try:
+            self._validator.validate(args)
+        except jsonschema_rs.ValidationError as error:
+            raise ValueError(fault_in(error)) from None
         return dict(self._typed(args, [self._schema]))
 
     def _typed(self, value: Any, schemas: list[Any]) -> Any:
@@ -100,7 +98,7 @@ class ArgumentChecker:
         return target
 
 
-@lru_cache(maxsize=1024)  # checking a schema takes a millisecond, and hosts resend theirs each turn
+@lru_cache(maxsize=1024)  # hosts resend their schemas each turn
 def checker_for(schema_json: str, tool_name: str) -> ArgumentChecker:
     return ArgumentChecker(object_schema(schema_json, f"{tool_name!r} tool's"))
 

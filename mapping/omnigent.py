@@ -24,7 +24,7 @@ def translate(event: ours.Event) -> theirs.ExecutorEvent | None:
             return theirs.ToolCallComplete(
                 event.name, status, event.result, event.error, event.duration_ms, event.metadata
             )
-        case ours.ModelRetry():
+        case ours.ModelRetry() | ours.ModelCallComplete() | ours.ToolProgress():
             return None
         case ours.CompactionStarted():
             return theirs.CompactionStarted()

@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
+import jsonschema_rs
 
 from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.text import well_formed
@@ -22,7 +21,21 @@ def object_schema(schema_json: str, owner: str) -> dict[str, Any]:
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         raise invalid(f"The {owner} schema must be a JSON Schema of type 'object'.")
     try:
-        validator_for(schema, Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        raise invalid(f"The {owner} schema is bad at {error.json_path}: {error.message}") from None
+        validator_of(schema)
+    except jsonschema_rs.ValidationError as error:
+        raise invalid(f"The {owner} schema is bad {fault_in(error)}") from None
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise invalid(f"The {owner} schema is bad: {error}") from None
     return schema
+
+
+def validator_of(schema: dict[str, Any]) -> jsonschema_rs.Validator:
+    if "/draft" not in str(schema.get("$schema")):  # generators write "whichever is the latest"
+        schema = {key: value for key, value in schema.items() if key != "$schema"}
+    # Offline, so that a $ref to a URL or a file is not fetched.
+    return jsonschema_rs.validator_for(schema, validate_formats=False, offline=True)
+
+
+def fault_in(error: jsonschema_rs.ValidationError) -> str:
+    path = ".".join(map(str, ["$", *error.instance_path]))
+    return f"at {path}, {error.message[:1000]}"

@@ -14,7 +14,14 @@ from google.antigravity.types import McpStreamableHttpServer
 
 from turnfsm.executor.antigravity import AntigravityExecutor
 from turnfsm.executor.testing import Raw
-from turnfsm.fsm import ExecutorError, TextChunk, ToolCallComplete, TurnComplete, check_events
+from turnfsm.fsm import (
+    ExecutorError,
+    ModelCallComplete,
+    TextChunk,
+    ToolCallComplete,
+    TurnComplete,
+    check_events,
+)
 
 KEY = "sk-scripted-0123456789"
 TURNFSM = str(Path(sys.executable).with_name("turnfsm"))
@@ -97,13 +104,18 @@ class Events(list):
 
 
 async def turn(executor, messages="hi", *args, session_id="s", each=None, **options):
-    """Runs a turn, awaits `each` on every event, and checks the stream against the contract."""
+    """Runs a turn, awaits `each` on every event, and checks the stream against the contract.
+
+    Its `ModelCallComplete`s are then moved to `model_calls`.
+    """
     events = Events()
     async for event in executor.run_turn(messages, *args, session_id=session_id, **options):
         events.append(event)
         if each:
             await each(event)
     check_events(events)
+    events.model_calls = events.of(ModelCallComplete)
+    events[:] = [event for event in events if not isinstance(event, ModelCallComplete)]
     return events
 
 
@@ -135,14 +147,15 @@ async def eventually(holds):
 
 
 @contextlib.asynccontextmanager
-async def mcp_over_http():
-    process = await asyncio.create_subprocess_exec(sys.executable, MCP_SERVER, "0")
+async def mcp_over_http(port=0):
+    process = await asyncio.create_subprocess_exec(sys.executable, MCP_SERVER, str(port))
     try:
         await eventually(listening := psutil.Process(process.pid).net_connections)
         port = listening()[0].laddr.port
         yield McpStreamableHttpServer(name="sums", url=f"http://127.0.0.1:{port}/mcp")
     finally:
-        process.kill()
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
         await process.wait()
 
 

@@ -18,7 +18,6 @@ from turnfsm.mapping.providers.gemini import Gemini
 
 
 class AntigravityBackend:
-    calls_in_order = True
     output_by_tool = True
     can_step = False
 

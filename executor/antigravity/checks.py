@@ -4,11 +4,11 @@ import os
 import re
 from urllib.parse import unquote
 
-from turnfsm.executor.antigravity.options import AntigravityOptions, McpServer
+from turnfsm.executor.antigravity.options import AntigravityOptions
 from turnfsm.executor.turn.request import TurnRequest
 from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import ErrorCode
-from turnfsm.mapping.antigravity.builtins import BUILTINS, MCP_RESOURCE_TOOLS, REFUSED
+from turnfsm.mapping.antigravity.builtins import BUILTINS, REFUSED
 from turnfsm.mapping.errors import invalid, require_usable
 from turnfsm.mapping.output import FINISH
 
@@ -47,7 +47,7 @@ def check_endpoint(options: AntigravityOptions, model: str | None) -> None:
 def check_tools(options: AntigravityOptions, request: TurnRequest) -> None:
     if isinstance(options.builtin_tools, str):
         raise invalid("builtin_tools must be a list of names, not one string.")
-    taken = {*options.builtin_tools, *(MCP_RESOURCE_TOOLS if options.mcp_servers else ())}
+    taken = set(options.builtin_tools)
     if request.agent.output:
         taken.add(FINISH)
     for name in options.builtin_tools:
@@ -62,9 +62,6 @@ def check_tools(options: AntigravityOptions, request: TurnRequest) -> None:
         if BUILTINS[name].needs_approver and request.approver is None:
             raise invalid(f"The built-in tool {name!r} needs an approver.")
         taken.add(BUILTINS[name].model_name)
-    for server in options.mcp_servers:
-        if not isinstance(server, McpServer):
-            raise invalid("mcp_servers takes the SDK's McpStdioServer and McpStreamableHttpServer.")
     for tool in request.agent.tools:
         if tool.name in taken:
             raise invalid(f"The tool {tool.name!r} has the name of a built-in that is switched on.")

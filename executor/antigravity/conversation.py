@@ -52,9 +52,7 @@ class HarnessConversation:
             self._link.end_reply()
 
     async def own_tools(self) -> Sequence[ToolSpec]:
-        options = self._options
-        # An MCP server's tools can change.
-        if options.mcp_servers or (options.builtin_tools and self._tools is None):
+        if self._options.builtin_tools and self._tools is None:
             self._tools = wire.tools_in((await self._on_a_link(Link.held_request)).body)
         return self._tools or ()
 
@@ -78,18 +76,21 @@ class HarnessConversation:
         if not (announced := port.turn.call(call.id, name, arguments, server)):
             return
         played.call = announced
-        refusal = await port.admit(announced, partial(self._guard, played, link.harness.home))
+        refusal = await port.admit(announced, partial(self._guard, played, link))
         if link.lost:
             announced.fire(CallTrigger.RESOLVE, failed("The harness died, so the call never ran."))
         elif hook:
-            await link.send(sdk.verdict(hook.request_id, refusal.error if refusal else None))
+            edited = None if announced.arguments == arguments else announced.arguments
+            await link.send(
+                sdk.verdict(hook.request_id, refusal.error if refusal else None, edited)
+            )
         with contextlib.suppress(LinkLost):  # the mapper has then completed the call
             await link.until(lambda: not played.holds_up_others)
 
     async def halt(self) -> None:
         options = self._options
         self._drop_link()
-        if options.builtin_tools or options.mcp_servers:  # else the harness is doing no one's work
+        if options.builtin_tools:  # else the harness is doing no one's work
             await self._closing.wait()
         if options.starts_processes and self._link_ids:
             await asyncio.to_thread(kill_commands, self._link_ids)
@@ -108,13 +109,15 @@ class HarnessConversation:
                 self._link_ids.add(self._link.id)
         return self._link
 
-    def _guard(self, played: PlayedCall, home: Path) -> Outcome | None:
+    def _guard(self, played: PlayedCall, link: Link, arguments: str) -> Outcome | None:
         call, options = played.call, self._options
         assert call
         if not call.server and call.name in builtins.BUILTINS:
             assert options.workspace
-            stores = [home, *map(Path, filter(None, [options.state_dir]))]
-            if reason := trespass(call.name, json.loads(call.arguments), options.workspace, stores):
+            if call.name == "run_command" and options.enable_sandbox and link.no_sandbox:
+                return blocked(f"No command may run, as there is no sandbox: {link.no_sandbox}")
+            stores = [link.harness.home, *map(Path, filter(None, [options.state_dir]))]
+            if reason := trespass(call.name, json.loads(arguments), options.workspace, stores):
                 return blocked(reason)
         # The harness's own complaint comes second, as it can tell that a file exists.
         return failed(played.report.text) if played.report and not played.pre_hook else None
@@ -125,8 +128,7 @@ class HarnessConversation:
             try:
                 return await action(await self.usable_link())
             except LinkLost as lost:
-                if "MCP load failed" in (why := str(lost)):
-                    raise Failure(ErrorCode.BACKEND_UNAVAILABLE, why) from None
+                why = str(lost)
         raise Failure(ErrorCode.CONNECTION_ERROR, f"The harness keeps failing: {why}.")
 
     def _drop_link(self) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from turnfsm.executor.antigravity.backend import AntigravityBackend
-from turnfsm.executor.antigravity.options import AntigravityOptions, McpServer
+from turnfsm.executor.antigravity.options import AntigravityOptions
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor
+from turnfsm.executor.callbacks import Approver, OnToolError, Policy, ToolExecutor
 from turnfsm.executor.config import Limits
 from turnfsm.fsm.table import Transition
+from turnfsm.mapping.mcp.servers import McpServers
 
 
 class AntigravityExecutor(Executor):
@@ -29,9 +30,11 @@ class AntigravityExecutor(Executor):
         tool_executor: ToolExecutor | None = None,
         approver: Approver | None = None,
         policy: Policy | None = None,
+        on_tool_error: OnToolError | None = None,
         builtin_tools: Sequence[str] = (),
         workspace: str | os.PathLike[str] | None = None,
-        mcp_servers: Sequence[McpServer] = (),
+        enable_sandbox: bool = False,
+        mcp_servers: McpServers | None = None,
         state_dir: str | os.PathLike[str] | None = None,
         limits: Limits = Limits(),  # noqa: B008 (frozen)
         sessions_per_process: int = 32,
@@ -45,8 +48,8 @@ class AntigravityExecutor(Executor):
             project=project,
             location=location,
             builtin_tools=builtin_tools,
+            enable_sandbox=enable_sandbox,
             workspace=None if workspace is None else os.path.abspath(os.path.expanduser(workspace)),
-            mcp_servers=mcp_servers,
             state_dir=None if state_dir is None else os.path.abspath(os.path.expanduser(state_dir)),
             limits=limits,
             sessions_per_process=sessions_per_process,
@@ -58,6 +61,8 @@ class AntigravityExecutor(Executor):
             tool_executor=tool_executor,
             approver=approver,
             policy=policy,
+            mcp_servers=mcp_servers,
+            on_tool_error=on_tool_error,
             state_dir=state_dir,
             limits=limits,
             on_transition=on_transition,

@@ -175,6 +175,6 @@ class Harness(asyncio.SubprocessProtocol):
 
 
 def _environment(home: Path) -> dict[str, str]:
-    """Commands and MCP servers inherit this. The provider's credentials stay with the relay."""
+    """Commands inherit this. The provider's credentials stay with the relay."""
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {**environment, "HOME": str(home), "TMPDIR": str(home)}

@@ -36,6 +36,7 @@ class Link:
         self.harness = harness
         self.mapper = StepMapper()
         self.lost: Exception | None = None
+        self.no_sandbox: str | None = None
         self._relay = relay
         self._options = options
         self._url = ""
@@ -45,8 +46,7 @@ class Link:
         self._held: HeldRequest | None = None
         self._request_due = False
         self._requests = 0
-        # An MCP server, or a persistent terminal, would not outlive the conversation.
-        self._keeps_state = bool(options.mcp_servers)
+        self._keeps_state = False  # a persistent terminal would not outlive the conversation
         self._played = 0  # characters of text, into the held request
 
     @property
@@ -59,7 +59,7 @@ class Link:
         self._socket = await self.harness.connect()
         opening = self._options.opening(self.harness.folder, self.id, self._url)
         await self._socket.send(opening, text=True)
-        await self._socket.recv(decode=False)
+        self.no_sandbox = sdk.no_sandbox(await self._socket.recv(decode=False))
         self._reader = asyncio.create_task(self._read(self._socket))
 
     async def prompt(self) -> None:

@@ -1,6 +1,5 @@
 """The constructor's arguments, and the configuration of a conversation that follows from them."""
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,6 @@ from google.antigravity.models import DEFAULT_MODEL
 
 from turnfsm.executor.config import Limits
 from turnfsm.mapping.antigravity import sdk
-
-McpServer = types.McpStdioServer | types.McpStreamableHttpServer
 
 _NEVER_COMPACT = 2_000_000_000  # tokens
 
@@ -27,7 +24,7 @@ class AntigravityOptions:
     location: str | None
     builtin_tools: Sequence[str]
     workspace: str | None
-    mcp_servers: Sequence[McpServer]
+    enable_sandbox: bool
     state_dir: str | None
     limits: Limits
     sessions_per_process: int
@@ -46,7 +43,7 @@ class AntigravityOptions:
 
     @property
     def starts_processes(self) -> bool:
-        return "run_command" in self.builtin_tools or bool(self.mcp_servers)
+        return "run_command" in self.builtin_tools
 
     def vertex_endpoint(self) -> types.VertexEndpoint:
         """The SDK fills in the project and the location from the environment."""
@@ -62,25 +59,15 @@ class AntigravityOptions:
             system_instructions=types.CustomSystemInstructions(text=""),
             capabilities_config=types.CapabilitiesConfig(
                 enable_subagents=False,
-                # Otherwise a result of 4 kB goes to a file that the model may not open.
-                mcp_max_output_bytes=min(self.limits.tool_result_size, 2**31 - 1),
                 enabled_tools=[types.BuiltinTools(name) for name in self.builtin_tools],
-                run_command_config=types.RunCommandConfig(timeout_seconds=self.limits.tool),
+                run_command_config=types.RunCommandConfig(
+                    timeout_seconds=self.limits.tool, enable_sandbox=self.enable_sandbox
+                ),
             ),
             compaction_config=types.CompactionConfig(token_threshold=_NEVER_COMPACT),
             conversation_id=conversation,
             session_continuation_mode=types.SessionContinuationMode.CREATE_OR_RESUME,
             app_data_dir=str(folder / conversation),
             workspaces=[self.workspace] if self.workspace else [],
-            mcp_servers=[self._mcp_server(server, conversation) for server in self.mcp_servers],
             retry_config=types.RetryConfig(api_retry=types.ModelAPIRetryConfig(max_retries=0)),
         )
-
-    def _mcp_server(self, server: McpServer, conversation: str) -> McpServer:
-        # Otherwise the model must read each tool's schema from a file that it may not open.
-        changes: dict[str, object] = {"force_all_tools_eager": True}
-        if self.limits.tool and not server.timeout_seconds:
-            changes["timeout_seconds"] = math.ceil(self.limits.tool)
-        if isinstance(server, types.McpStdioServer):
-            changes["env"] = {**(server.env or {}), sdk.COMMAND_MARKER: conversation}
-        return server.model_copy(update=changes)

@@ -32,6 +32,7 @@ class HttpEndpoint:
     protocol: Protocol
     url: URL
     credentials: Callable[[], Awaitable[dict[str, str]]]
+    forget_credentials: Callable[[], None]
     client: aiohttp.ClientSession
 
     async def post(self, body: bytes, headers: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
@@ -46,6 +47,8 @@ class HttpEndpoint:
                 proxy=_proxy_for(self.url),
                 allow_redirects=False,  # the key would go along
             ) as reply:
+                if reply.status == 401:  # a token can be revoked before it expires
+                    self.forget_credentials()
                 if reply.status >= 300:
                     raise from_response(reply.status, reply.headers, await _error_text(reply))
                 async for chunk in reply.content.iter_any():
@@ -73,7 +76,8 @@ class Provider:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),  # time limits are the turn's
         )
-        return HttpEndpoint(protocol, self._url(protocol.model), self._headers, self._client)
+        url = self._url(protocol.model)
+        return HttpEndpoint(protocol, url, self._headers, self._forget_credentials, self._client)
 
     async def close(self) -> None:
         if self._client:
@@ -104,31 +108,39 @@ class Provider:
         if options.vertex and (not options.url or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")):
             async with self._refreshing:
                 if not (self._credentials and self._credentials.valid):
-                    await invoke(self._refresh_credentials)
+                    self._credentials = await invoke(_refreshed, self._credentials)
+                    self._remember(self._credentials.token)
             headers: dict[str, str] = {}
             self._credentials.apply(headers)
             return headers
         return {}
 
-    def _refresh_credentials(self) -> None:
-        import google.auth.exceptions  # only here, as it is slow to import
-        import google.auth.transport.requests
-
-        try:
-            self._credentials = self._credentials or google.auth.default([_SCOPE])[0]
-            transport = google.auth.transport.requests.Request()
-            with transport.session:
-                self._credentials.refresh(transport)
-        except google.auth.exceptions.GoogleAuthError as error:
-            passing = error.retryable or isinstance(error, google.auth.exceptions.TransportError)
-            code = ErrorCode.CONNECTION_ERROR if passing else ErrorCode.AUTHENTICATION_ERROR
-            raise Failure(code, f"Google gave no credentials. {describe(error)}") from None
-        self._remember(self._credentials.token)
+    def _forget_credentials(self) -> None:
+        self._credentials = None
 
     def _remember(self, secret: str) -> str:
         if secret and secret not in self.secrets:
             self.secrets.append(secret)
         return secret
+
+
+def _refreshed(credentials: Any) -> Any:
+    import google.auth.exceptions  # only here, as it is slow to import
+    import google.auth.transport.requests
+
+    try:
+        credentials = credentials or google.auth.default([_SCOPE])[0]
+        transport = google.auth.transport.requests.Request()
+        with transport.session:
+            credentials.refresh(transport)
+    except google.auth.exceptions.GoogleAuthError as error:
+        passing = error.retryable or isinstance(error, google.auth.exceptions.TransportError)
+        code = ErrorCode.CONNECTION_ERROR if passing else ErrorCode.AUTHENTICATION_ERROR
+        raise Failure(code, f"Google gave no credentials. {describe(error)}") from None
+    except (TypeError, ValueError):  # from a page in place of JSON, such as a proxy's
+        message = "Google gave no credentials. The token endpoint's answer cannot be read."
+        raise Failure(ErrorCode.AUTHENTICATION_ERROR, message) from None
+    return credentials
 
 
 def _vertex_host(location: str | None) -> str:

@@ -1,12 +1,14 @@
 """`turnfsm demo`: the real harness against the scripted model."""
 
+import logging
+
 import attrs
 import click
 
 from turnfsm.executor.antigravity import AntigravityExecutor
 from turnfsm.executor.cli.show import show_transition, usage_line
 from turnfsm.executor.testing import Call, Reply, ScriptedModel, Stall
-from turnfsm.fsm import Ending, Event, TextChunk, ToolCallComplete, check_events
+from turnfsm.fsm import Ending, Event, ModelCallComplete, TextChunk, ToolCallComplete, check_events
 
 _LONG = ("usage", "metadata", "status", "duration_ms")
 _INTERRUPT_AT = "Once upon a time"
@@ -31,6 +33,7 @@ def divide(a: int, b: int) -> float:
 
 
 async def run_demo() -> None:
+    logging.getLogger("turnfsm").setLevel(logging.ERROR)  # the failing tool's traceback
     async with (
         ScriptedModel() as model,
         AntigravityExecutor(
@@ -57,6 +60,6 @@ def _event_line(event: Event) -> str:
     shown = [f"{name}={value!r}" for name, value in fields.items() if name not in _LONG and value]
     if isinstance(event, ToolCallComplete):
         shown.append(f"status={event.status}, via={event.metadata['via']}")
-    if isinstance(event, Ending) and event.usage:
+    if isinstance(event, Ending | ModelCallComplete) and event.usage:
         shown.append(usage_line(event.usage))
     return f"{type(event).__name__}({', '.join(shown)})"

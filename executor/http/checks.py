@@ -7,6 +7,7 @@ from turnfsm.executor.base import Executor
 from turnfsm.executor.callbacks import PolicyRequest, is_mcp_call
 from turnfsm.executor.http.client import Client
 from turnfsm.executor.http.options import ServerOptions
+from turnfsm.executor.tools.options import Approve, Deny, edited_args
 from turnfsm.mapping.http.bodies import PolicyVerdict, UserMessage
 
 
@@ -19,9 +20,11 @@ class Checks:
         self._options = options
         self._client_tools = [spec["name"] for spec in message.tool_specs()]
 
-    async def approve(self, name: str, args: dict[str, Any]) -> bool:
-        if self._own and not await self._own.own_approval(name, args):
-            return False
+    async def approve(self, name: str, args: dict[str, Any]) -> bool | Approve | Deny:
+        own = await self._own.own_approval(name, args) if self._own else True
+        return own and await self._client_approves(name, edited_args(own, args)) and own
+
+    async def _client_approves(self, name: str, args: dict[str, Any]) -> bool:
         if name in self._client_tools and not is_mcp_call():
             return True
         if not self._options.ask_policy:

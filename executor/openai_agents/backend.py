@@ -1,6 +1,5 @@
 """The back end on a shared `openai` client."""
 
-import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
@@ -16,12 +15,10 @@ from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.providers.chat import Chat
 from turnfsm.mapping.providers.responses import Responses
 
-_TOOL_NAME = "[a-zA-Z0-9_-]{1,64}"
 _DATABRICKS_DEFAULT = "databricks-gpt-5-5"
 
 
 class OpenAIBackend:
-    calls_in_order = False
     output_by_tool = False
     can_step = True
 
@@ -38,9 +35,6 @@ class OpenAIBackend:
     def check(self, request: TurnRequest, messages: Sequence[Message]) -> None:
         if self._api not in ("responses", "chat"):
             raise invalid(f"api must be 'responses' or 'chat', not {self._api!r}.")
-        for tool in request.agent.tools:
-            if not re.fullmatch(_TOOL_NAME, tool.name):
-                raise invalid(f"On this API the tool name {tool.name!r} must match {_TOOL_NAME}.")
         self._protocol("").check(request.agent.extras, messages)
         self._clients.route(request.agent.model)
 

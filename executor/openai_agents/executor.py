@@ -7,11 +7,12 @@ from typing import Literal
 from openai import AsyncOpenAI
 
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import Approver, Policy, ToolExecutor
+from turnfsm.executor.callbacks import Approver, OnToolError, Policy, ToolExecutor
 from turnfsm.executor.config import Limits
 from turnfsm.executor.openai_agents.backend import OpenAIBackend
 from turnfsm.executor.openai_agents.clients import Clients
 from turnfsm.fsm.table import Transition
+from turnfsm.mapping.mcp.servers import McpServers
 
 
 class OpenAIAgentsExecutor(Executor):
@@ -32,6 +33,8 @@ class OpenAIAgentsExecutor(Executor):
         tool_executor: ToolExecutor | None = None,
         approver: Approver | None = None,
         policy: Policy | None = None,
+        on_tool_error: OnToolError | None = None,
+        mcp_servers: McpServers | None = None,
         state_dir: str | os.PathLike[str] | None = None,
         limits: Limits = Limits(),  # noqa: B008 (frozen)
         on_transition: Callable[[Transition], object] | None = None,
@@ -44,6 +47,8 @@ class OpenAIAgentsExecutor(Executor):
             tool_executor=tool_executor,
             approver=approver,
             policy=policy,
+            mcp_servers=mcp_servers,
+            on_tool_error=on_tool_error,
             state_dir=state_dir,
             limits=limits,
             on_transition=on_transition,

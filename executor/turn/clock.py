@@ -1,11 +1,14 @@
 """One turn's time limits."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from turnfsm.executor.config import Limits
 from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import ErrorCode
+
+T = TypeVar("T")
 
 
 class Clock:
@@ -35,11 +38,15 @@ class Clock:
         self._last_sign = self._loop.time()
 
     async def back_off(self, seconds: float) -> None:
+        await self.excusing(asyncio.sleep(seconds))
+
+    async def excusing(self, wait: Awaitable[T]) -> T:
         """A wait of our own, which is no silence of the model's."""
         if timer := self._timers.pop("silence", None):
             timer.cancel()
-        await asyncio.sleep(seconds)
+        result = await wait
         self.start_listening()
+        return result
 
     def cancel(self) -> None:
         for timer in self._timers.values():

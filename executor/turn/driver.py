@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from turnfsm.executor.callbacks import invoke
 from turnfsm.executor.config import Limits
 from turnfsm.executor.session import Session, Ticket
 from turnfsm.executor.store.log import SessionLog
+from turnfsm.executor.tools.host_tool import HostTool
+from turnfsm.executor.tools.mcp.servers import TurnServers
 from turnfsm.executor.turn.calls import Calls
 from turnfsm.executor.turn.clock import Clock
 from turnfsm.executor.turn.loop import AgentLoop
@@ -45,6 +47,7 @@ class Driver:
         turn_id: str,
         request: TurnRequest,
         session: Session,
+        servers: TurnServers,
         backend: Backend,
         limits: Limits,
         hand_out: Callable[[Event], None],
@@ -54,12 +57,13 @@ class Driver:
         self.turn = Turn(wiring, backend.secrets())
         self.request = request
         self._session = session
+        self._servers = servers
         self._backend = backend
         self._limits = limits
         self._hand_out = hand_out
         self._observe = observe
         self._recorder = Recorder(hand_out, self.stop)
-        self._tasks = TurnTasks(request.key, session, self.stop)
+        self._tasks = TurnTasks(self.turn, session, self.stop)
         self._calls = Calls(self.turn, self._tasks, request, limits, self._recorder.saved)
         self._clock = Clock(limits, self.stop, self._calls.are_busy)
         self._loop: AgentLoop | None = None
@@ -97,6 +101,7 @@ class Driver:
         except Exception as error:
             self._fail(as_failure(error))
         self._clock.cancel()
+        self._servers.close()
         if ticket.done():
             clean = self.turn.is_complete
             await _logging_faults(asyncio.gather(self._session.end(clean), self._tasks.cancel()))
@@ -145,10 +150,22 @@ class Driver:
         conversation = await self._session.begin()
         self._clock.start_listening()
         self._loop = AgentLoop(
-            agent, log.history, model, backend, conversation, self._calls, self._tasks, limits
+            agent,
+            self._tools,
+            log.history,
+            model,
+            backend,
+            conversation,
+            self._calls,
+            self._tasks,
+            limits,
         )
         with conversation.attend():
             await self._loop.run()
+
+    async def _tools(self) -> Mapping[str, HostTool]:
+        own = self.request.tools
+        return own | await self._clock.excusing(self._servers.tools(own)) if self._servers else own
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, object]) -> None:
         if self.turn.is_stopping:

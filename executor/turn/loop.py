@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from attrs import evolve
 from msgspec.structs import replace
 
 from turnfsm.executor.config import Limits
+from turnfsm.executor.tools.host_tool import HostTool
 from turnfsm.executor.turn import compaction
 from turnfsm.executor.turn.answers import Answers
 from turnfsm.executor.turn.calls import Calls
@@ -35,6 +36,7 @@ class AgentLoop:
     def __init__(
         self,
         agent: AgentSpec,
+        list_tools: Callable[[], Awaitable[Mapping[str, HostTool]]],
         history: History,
         model: Model,
         backend: Backend,
@@ -44,6 +46,8 @@ class AgentLoop:
         limits: Limits,
     ) -> None:
         self._agent = agent
+        self._list_tools = list_tools
+        self._tools: Mapping[str, HostTool] = {}  # as at the last request: a server's can change
         self._history = history
         self._model = model
         self._backend = backend
@@ -136,7 +140,9 @@ class AgentLoop:
         )
 
     async def _agent_for_request(self) -> AgentSpec:
-        agent, messages = self._agent, self._history.messages
+        self._tools = await self._list_tools()
+        agent = evolve(self._agent, tools=tuple(tool.spec for tool in self._tools.values()))
+        messages = self._history.messages
         choice = agent.extras.tool_choice
         is_forced = choice not in (None, "auto", "none")
         # A model that is forced every time would never get to answer.
@@ -152,17 +158,23 @@ class AgentLoop:
         return evolve(agent, tools=(*agent.tools, *own))
 
     async def _run_calls(self, calls: Sequence[Call], faults: dict[str, str]) -> None:
-        runs = []
+        """Side by side, but for those that keep their order: each of them runs by itself."""
+        in_order = self._agent.extras.parallel_tool_calls is False
+        runs: list[tuple[bool, Callable[[], Awaitable[None]]]] = []
         for call in calls:
-            if call.name in self._own_tools and call.id not in faults:
-                runs.append(partial(self._conversation.run, call, self._calls))
-            elif announced := self._turn.call(call.id, call.name, call.arguments):
-                runs.append(partial(self._calls.run, announced, faults.get(call.id)))
-        if self._backend.calls_in_order or len(runs) == 1:
-            for run in runs:
-                await run()
-        else:
-            await asyncio.gather(*(run() for run in runs))
+            tool, fault = self._tools.get(call.name), faults.get(call.id)
+            name, server = (tool.name, tool.server) if tool else (call.name, None)
+            if call.name in self._own_tools and not fault:
+                runs.append((True, partial(self._conversation.run, call, self._calls)))
+            elif announced := self._turn.call(call.id, name, call.arguments, server):
+                is_alone = in_order or len(calls) == 1 or bool(tool and tool.sequential)
+                runs.append((is_alone, partial(self._calls.run, announced, tool, fault)))
+        for is_alone, group in itertools.groupby(runs, lambda run: run[0]):
+            if is_alone:
+                for _, run in group:
+                    await run()
+            else:
+                await asyncio.gather(*(run() for _, run in group))
 
     async def _has_news(self) -> bool:
         """Whether a message waits for the model. A call in the background holds the turn open."""

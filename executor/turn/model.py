@@ -80,20 +80,25 @@ class Model:
         self.require_tokens()
         reconnects = 1
         while True:
+            reply = None
             reader, began = self.protocol.reader(agent), time.monotonic()
-            pieces = self._pieces(self.protocol.request(agent, messages), agent, reader)
+            pieces = self._pieces(body := self.protocol.request(agent, messages), agent, reader)
             try:
                 async with contextlib.aclosing(pieces):
                     await hear(pieces)
-                return reader.reply()
+                reply = reader.reply()
+                return reply
             except Failure as failure:
                 # Neither of these is the model's doing, so the host does not hear of them.
                 reconnects -= isinstance(failure, StaleConnection)
                 is_stale = isinstance(failure, StaleConnection) and reconnects >= 0
-                if reader.frames or not (is_stale or self.protocol.adapt(failure)):
+                is_adapted = self.protocol.adapt(failure) and (
+                    self.protocol.request(agent, messages) != body  # not if the host set it
+                )
+                if reader.frames or not (is_stale or is_adapted):
                     raise
             finally:
-                if reader.frames:
+                if reply or reader.usage:
                     elapsed = (time.monotonic() - began) * 1000
                     self._turn.fire(TurnTrigger.BILL, reader.usage, elapsed)
 

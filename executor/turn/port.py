@@ -18,7 +18,7 @@ from turnfsm.mapping.providers.protocol import Protocol
 from turnfsm.mapping.providers.reader import Piece
 from turnfsm.mapping.settings import ToolSpec
 
-Guard = Callable[[], Outcome | None]  # gives a refusal, if there is one. It may block
+Guard = Callable[[str], Outcome | None]  # the refusal for these arguments, if any. It may block
 
 
 class Port(typing.Protocol):
@@ -63,7 +63,6 @@ class Conversation(typing.Protocol):
 
 
 class Backend(typing.Protocol):
-    calls_in_order: bool  # or side by side
     output_by_tool: bool  # or in the API's own JSON mode
     can_step: bool  # whether `stepwise_internal_turns` applies
 

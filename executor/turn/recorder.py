@@ -45,7 +45,7 @@ class Recorder:
         except Exception as error:
             assert self.log
             for event in self._held:  # nothing else that is unstored, but these are owed
-                if isinstance(event, ToolCallComplete) and _id(event) in self._heard_of:
+                if isinstance(event, ToolCallComplete) and event.call_id in self._heard_of:
                     self._hand_out(event)
             unwritten = self.log.unwritten
             del unwritten[max(n for n, entry in enumerate(unwritten) if isinstance(entry, Ended))]
@@ -69,10 +69,6 @@ class Recorder:
             await self.log.commit()
         for event in self._held[:covered]:
             if isinstance(event, ToolCallRequest):
-                self._heard_of.add(_id(event))
+                self._heard_of.add(event.call_id)
             self._hand_out(event)
         del self._held[:covered]
-
-
-def _id(event: ToolCallRequest | ToolCallComplete) -> str:
-    return str(event.metadata["call_id"])

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from attrs import asdict, frozen
 from msgspec.structs import replace
 
-from turnfsm.executor.callbacks import Approver, Policy, PolicyRequest
+from turnfsm.executor.callbacks import Approver, OnToolError, Policy, PolicyRequest
 from turnfsm.executor.config import ExecutorConfig, Limits
-from turnfsm.executor.tools import HostTool
+from turnfsm.executor.tools.host_tool import HostTool
 from turnfsm.fsm.messages import Message
 from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.mcp.servers import Server
 from turnfsm.mapping.output import output_spec
 from turnfsm.mapping.settings import AgentSpec, parse_extras
 from turnfsm.mapping.text import well_formed
@@ -25,6 +26,8 @@ class TurnRequest:
     tools: dict[str, HostTool]
     approver: Approver | None
     policy: Policy | None
+    on_tool_error: OnToolError | None
+    mcp_servers: list[Server]
 
     def for_policy(self, asked: Sequence[Message], messages: Sequence[Message]) -> PolicyRequest:
         from_user = (message.text for message in reversed(messages) if message.role == "user")
@@ -42,7 +45,7 @@ class TurnRequest:
 def agent_for(
     config: ExecutorConfig,
     default_model: str | None,
-    system_prompt: str | None,
+    system_prompt: str,
     tools: Mapping[str, HostTool],
     limits: Limits,
 ) -> AgentSpec:
@@ -50,16 +53,14 @@ def agent_for(
         model, extra = config.model or default_model, config.extra
     except AttributeError:
         raise invalid("config must be an ExecutorConfig.") from None
-    if not isinstance(system_prompt, str | None):
-        raise invalid("The system prompt must be a string.")
-    if len(system_prompt or "") > limits.prompt_size:
+    if len(system_prompt) > limits.prompt_size:
         raise invalid("The system prompt is too long (Limits.prompt_size).")
     # Another library's config has fields of these names too, with defaults that nobody chose.
     fields = asdict(config, recurse=False) if isinstance(config, ExecutorConfig) else {}
     extras = parse_extras(extra, fields)
     return AgentSpec(
         model_names([model])[0] if model else None,
-        well_formed(system_prompt or ""),
+        well_formed(system_prompt),
         tuple(tool.spec for tool in tools.values()),
         replace(extras, response_schema=None),
         output_spec(extras.response_schema),

@@ -1,9 +1,10 @@
 """The SDK's built-in tools: which of them can keep the contract, and what their signals mean."""
 
 import json
+import re
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 from google.antigravity.types import Step, StepStatus, StepTarget, ToolResult
 
 from turnfsm.fsm.events import ToolCallStatus
@@ -47,6 +48,7 @@ REFUSED = {
     FINISH: "it is switched on by the response_schema setting",
 }
 
+_NUMBERED_LINE = re.compile(r"^\d+: (.*)", re.MULTILINE)
 _DIFF_CONTEXT = 3
 _DIFF_MARKS = {"LINE_ACTION_INSERT": "+", "LINE_ACTION_DELETE": "-"}
 
@@ -97,6 +99,13 @@ def _outcome_of_command(details: dict[str, Any]) -> Outcome:
         return Outcome(ToolCallStatus.SUCCESS, result)
     why = "was stopped before it finished" if code is None else f"exited with code {code}"
     return failed(f"The command {why}.", result)
+
+
+def with_report(call: ToolCall, hook: Outcome, report: Report) -> Outcome:
+    result = hook.result
+    if call.name == "view_file" and not (hook.error or call.server or report.attachments):
+        result = as_json({"text": "\n".join(_NUMBERED_LINE.findall(report.text))})
+    return evolve(hook, result=result, report=report.text, attachments=report.attachments)
 
 
 def _hunk(block: dict[str, Any]) -> str:

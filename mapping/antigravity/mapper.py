@@ -7,7 +7,7 @@ call's id. Steps come in order, each many times, and may lag behind the hooks an
 
 from collections import deque
 
-from attrs import define, evolve
+from attrs import define
 from google.antigravity.types import Step, StepSource, StepStatus, StepTarget
 
 from turnfsm.fsm.events import ToolCallStatus
@@ -139,8 +139,7 @@ class StepMapper:
             if played.hook:
                 call.fire(CallTrigger.HOOK, played.hook)
         elif played.hook:
-            told = evolve(played.hook, report=report.text, attachments=report.attachments)
-            call.fire(CallTrigger.HOOK, told)
+            call.fire(CallTrigger.HOOK, builtins.with_report(call, played.hook, report))
         else:  # the harness waits for its hooks before it reports, so none is due
             if builtins.is_hookless(call) and not builtins.is_failure(report):
                 call.fire(CallTrigger.STEP, Outcome(ToolCallStatus.SUCCESS))

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 from google.antigravity import types
+from google.antigravity.connections.local import struct_converter
 from google.antigravity.connections.local.event_processor import LocalConnectionStep
 from google.antigravity.connections.local.local_connection import LocalConnectionStrategy
 from google.antigravity.proto import localharness_pb2
@@ -62,8 +63,12 @@ def opening(**strategy: Any) -> bytes:
     return _encode({"config": config})
 
 
-def verdict(request_id: str, refusal: str | None = None) -> bytes:
-    result = {"decision": "DENY", "reason": refusal} if refusal else {"decision": "ALLOW"}
+def verdict(request_id: str, refusal: str | None = None, arguments: str | None = None) -> bytes:
+    result: dict[str, Any] = {"decision": "ALLOW"}
+    if refusal:
+        result = {"decision": "DENY", "reason": refusal}
+    elif arguments:
+        result["modifiedArgs"] = MessageToDict(struct_converter.to_struct(json.loads(arguments)))
     return _encode({"callHookResponse": {"requestId": request_id, "preToolResult": result}})
 
 
@@ -77,6 +82,12 @@ PLACEHOLDER = _encode({"userInput": {"parts": [{"text": "."}]}})
 
 
 # Frames from the harness.
+
+
+def no_sandbox(opened: bytes) -> str | None:
+    """Why commands cannot be sandboxed, from the harness's answer to an opening."""
+    status = _decode(opened)["initializeConversationResponse"].get("sandboxStatus", {})
+    return None if status.get("available") else status.get("unavailableReason", "it does not say")
 
 
 def parse(frame: bytes) -> Signal | None:

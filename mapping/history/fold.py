@@ -118,6 +118,9 @@ class History:
             )
 
     def _update(self, call_id: str, **outcome: Any) -> None:
+        if call_id in self._edited and "report" in outcome:
+            edit = f"The approver changed the arguments to {self._edited[call_id]}"
+            outcome["report"] = f"{edit}\n{outcome['report']}"
         _update(self.messages, call_id, **outcome)
 
     def _end(self, result: TurnResult) -> None:

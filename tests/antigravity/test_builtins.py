@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 import os
 import re
 import uuid
@@ -20,9 +21,10 @@ from tests.support import (
     start,
     turn,
 )
-from turnfsm.executor import Limits
+from turnfsm.executor import Approve, Limits
 from turnfsm.executor.testing import Call, Cut, Gate
 from turnfsm.fsm import TextChunk, ToolCallComplete, ToolCallRequest
+from turnfsm.mapping.antigravity import sdk
 from turnfsm.mapping.antigravity.builtins import BUILTINS, REFUSED
 
 DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
@@ -102,6 +104,7 @@ async def test_each_call_has_one_name_its_arguments_and_its_real_outcome(agent, 
         *("search_directory", "find_file", "run_command"),
     ]
     assert events.statuses == ["success"] * 7 + ["error"] * 2
+    assert done[0].result["text"] == "one\ntwo\n"
     assert done[1].result == {"path": str(workspace / "b.txt"), "diff": "@@ line 1 @@\n+new\n"}
     assert done[2].result["diff"] == "@@ line 1 @@\n one\n-two\n+2\n"
     assert [entry["name"] for entry in done[3].result["results"]] == ["a.txt", "b.txt"]
@@ -333,3 +336,33 @@ async def test_a_diff_shows_the_change_not_the_whole_file(agent, model, workspac
     model.add(write(workspace / "long", "".join(lines).replace("50", "fifty")), "ok")
     diff = (await turn(agent())).completion.result["diff"]
     assert diff == "@@ line 47 @@\n 47\n 48\n 49\n-50\n+fifty\n 51\n 52\n 53\n"
+
+
+async def test_an_approvers_arguments_run_and_are_guarded_too(agent, model, workspace):
+    async def approver(name, args):
+        return Approve({**args, **edits.pop(0)})
+
+    edits = [{"CommandLine": "echo edited"}, {"Cwd": "/"}]
+    model.add([run("echo original", workspace)] * 2, "ok")
+    first, second = (await turn(agent(approver=approver))).of(ToolCallComplete)
+    assert (first.result["output"], second.status) == ("edited\n", "blocked")
+    assert "changed the arguments" in model.requests[1].last
+
+
+async def test_a_sandboxed_command_cannot_write_outside(agent, model, workspace):
+    model.add(run("touch inside ../escaped", workspace), "ok")
+    done = (await turn(agent(enable_sandbox=True))).completion
+    # On a machine that cannot make the sandbox, the command does not run at all.
+    assert (workspace / "inside").exists() == (done.result is not None)
+    assert not (workspace.parent / "escaped").exists()
+
+
+async def test_no_command_runs_if_the_sandbox_is_unavailable(agent, model, workspace, monkeypatch):
+    # On Linux the harness cannot be made to say so, so its answer is read as if it had.
+    status = {"sandboxStatus": {"unavailableReason": "no seatbelt"}}
+    why = sdk.no_sandbox(json.dumps({"initializeConversationResponse": status}).encode())
+    monkeypatch.setattr(sdk, "no_sandbox", lambda opened: why)
+    model.add(run("touch ran", workspace), "ok")
+    done = (await turn(agent(enable_sandbox=True))).completion
+    assert done.status == "blocked" and "no seatbelt" in done.error
+    assert not (workspace / "ran").exists()

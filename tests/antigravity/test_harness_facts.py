@@ -1,6 +1,5 @@
 """What is particular to the harness. After an SDK upgrade, these show what has moved."""
 
-import asyncio
 import importlib
 import operator
 
@@ -14,6 +13,7 @@ PRIVATE_NAMES = [
     "connections.local.event_processor:LocalConnectionStep.from_dict",
     "connections.local.local_connection:LocalConnectionStrategy._build_harness_config",
     "connections.local.local_connection:_HARNESS_PATH_ENV_VAR",
+    "connections.local.struct_converter:to_struct",
     "proto.localharness_pb2:ClientInfo",
     "proto.localharness_pb2:InputConfig",
     "proto.localharness_pb2:OutputConfig",
@@ -63,19 +63,6 @@ async def test_host_calls_arrive_as_the_model_wrote_them(make, model):
     events = await turn(make(tool_executor=echo), "hi", [ADD])
     assert [done.result for done in events.of(ToolCallComplete)] == sent
     assert str(2**53 + 1) in model.requests[1].last
-
-
-async def test_the_calls_of_a_reply_run_one_at_a_time_and_in_order(executor, model):
-    log = []
-
-    async def work(n: int):
-        log.append(n)
-        await asyncio.sleep(0.005)
-        log.append(n)
-
-    model.add(*[[Call("work", {"n": n}) for n in range(3)]] * 25, "ok")
-    await turn(executor, "hi", [work])
-    assert log == [0, 0, 1, 1, 2, 2] * 25
 
 
 async def test_words_pass_through_the_harness_unchanged(executor, model):

@@ -134,6 +134,7 @@ async def test_other_ways_of_stopping(executor, model, how):
     model.add(Call("block"))
     stream = executor.run_turn("first", [blocker.block], session_id="s")
     await anext(stream)
+    assert isinstance(await anext(stream), ToolCallRequest)
     if how in ("cancel", "close_session"):
         reading = asyncio.ensure_future(anext(stream))
         await blocker.started.wait()
@@ -177,7 +178,8 @@ async def test_a_tool_can_stop_its_own_turn(executor, model, how):
 async def test_the_session_is_free_when_the_ending_is_yielded(executor, model):
     model.add("one")
     stream = executor.run_turn("hi", session_id="s")
-    assert [await anext(stream), (await anext(stream)).response] == [TextChunk("one"), "one"]
+    text, _, ending = [await anext(stream) for _ in range(3)]
+    assert (text, ending.response) == (TextChunk("one"), "one")
     await next_request(executor, model)
     await stream.aclose()
 

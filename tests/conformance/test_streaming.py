@@ -36,7 +36,21 @@ async def test_usage_is_summed_over_the_turn_and_starts_again_with_the_next(make
         "context_tokens": 1150,
         "model": "m",
     }
-    assert (await turn(executor))[-1].usage["total_tokens"] == 10
+    events = await turn(executor)
+    (call,) = events.model_calls
+    assert call.usage == events[-1].usage and call.usage["total_tokens"] == 10 and call.duration_ms
+
+
+async def test_usage_is_in_the_log_though_the_reader_has_left(executor, model):
+    def noop():
+        pass
+
+    model.add([Call("noop"), Spend(30, 12)])
+    stream = executor.run_turn("hi", [noop], session_id="s")
+    assert (await anext(stream)).usage["total_tokens"] == 42
+    await stream.aclose()
+    await executor.close_session("s")
+    assert (await executor.list_sessions())[0].usage["total_tokens"] == 42
 
 
 async def test_the_model_gets_only_the_hosts_system_prompt_and_the_key(executor, model):

@@ -117,8 +117,8 @@ async def test_a_tool_that_raises_fails_alone(executor, model, error, kind):
         ({"error": None, "rows": ["kept"]}, "success", None),
         ({"log": {"error": "deep"}, "rows": ["kept"]}, "success", None),
         ({"error": "no luck", "rows": ["kept"]}, "error", "no luck"),
-        ({"blocked": True, "reason": "not now", "rows": ["kept"]}, "blocked", "not now"),
-        ({"cancelled": True, "error": "gone", "rows": ["kept"]}, "cancelled", "gone"),
+        ({"blocked": True, "reason": "kept out"}, "blocked", "kept out"),
+        ({"cancelled": True, "order": "kept"}, "success", None),
         ("kept \ud800", "success", None),
         ({"kept", float("nan")}, "success", None),
     ],
@@ -223,7 +223,7 @@ async def test_large_integers_in_a_result_reach_the_model_exactly(executor, mode
 async def test_editing_an_event_changes_nothing(make, model):
     model.add(Call("add", {"a": 1}), "ok")
     stream = make(tool_executor=echo).run_turn("hi", [ADD])
-    request = await anext(stream)
+    _, request = await anext(stream), await anext(stream)
     request.args.clear()
     request.metadata.clear()
     done, *_, ending = [event async for event in stream]

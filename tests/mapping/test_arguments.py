@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from turnfsm.fsm import Failure
 from turnfsm.mapping.arguments import checker_for
 
 NUMBER, INTEGER = {"type": "number"}, {"type": "integer"}
@@ -26,6 +27,5 @@ def test_numbers_get_the_schemas_type(schema, value, expected):
 
 
 def test_a_reference_to_a_url_is_not_fetched():
-    checker = checker_for(json.dumps({"properties": {"x": {"$ref": "http://127.0.0.1:9/"}}}), "t")
-    with pytest.raises(Exception, match="Unresolvable"):
-        checker.check({"x": 1})
+    with pytest.raises(Failure, match="(?i)offline|disabled"):
+        checker_for(json.dumps({"properties": {"x": {"$ref": "http://127.0.0.1:9/"}}}), "t")

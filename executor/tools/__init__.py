@@ -1,0 +1,1 @@
+"""A host's tools, however they are given, in one form."""
