@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict, deque
+from itertools import accumulate
 
 from msgspec.structs import replace
 
@@ -11,8 +12,7 @@ from turnfsm.mapping.history.matching import Messages, words
 
 def retold(ours: Messages, theirs: Messages) -> Messages:
     """One exchange with the host's words in it. Our calls stay, unless the host has others."""
-    calls, given = _calls(ours), _calls(theirs)
-    if given and not (len(given) == len(calls) and all(map(_is_same, calls, given))):
+    if _calls(theirs) and not _have_same_calls(ours, theirs):
         return adopted(theirs, ours)
     if words(ours) == words(theirs):
         return ours
@@ -32,6 +32,21 @@ def retold(ours: Messages, theirs: Messages) -> Messages:
             merged.append(message)
     end = len(merged) if end is None else end
     return [*merged[:end], *adopted(list(told), ()), *merged[end:]]
+
+
+def up_to_results(
+    ours: Messages, theirs: Messages, known: Messages, *, carries_on: bool
+) -> Messages:
+    """An exchange that the host ends in results. If it carries on, our later calls stay."""
+    counts, given = accumulate(len(message.calls) for message in ours), len(_calls(theirs))
+    stop = next((n for n, count in enumerate(counts, 1) if count >= given), len(ours))
+    if not _have_same_calls(ours[:stop], theirs):
+        return adopted(theirs, known)
+    later = [message for message in ours[stop:] if carries_on and not message.cut]
+    if later and later[-1].role == "assistant" and not later[-1].calls:
+        later.pop()
+    is_reworded = words(ours[:stop]) != words(theirs)
+    return [*(adopted(theirs, known) if is_reworded else ours[:stop]), *later]
 
 
 def adopted(theirs: Messages, known: Messages, *, ends_in_prompt: bool = False) -> list[Message]:
@@ -102,6 +117,11 @@ def _was_refused_with_previous(message: Message) -> bool:
 
 def _calls(messages: Messages) -> list[Call]:
     return [call for message in messages for call in message.calls]
+
+
+def _have_same_calls(ours: Messages, theirs: Messages) -> bool:
+    calls, given = _calls(ours), _calls(theirs)
+    return len(calls) == len(given) and all(map(_is_same, calls, given))
 
 
 def _is_same(ours: Call, theirs: Call) -> bool:

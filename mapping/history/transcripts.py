@@ -11,8 +11,15 @@ from msgspec.structs import replace
 
 from turnfsm.fsm.entries import Edited
 from turnfsm.fsm.messages import Message, TurnResult
+from turnfsm.mapping.history.context import prompt_of_turn
 from turnfsm.mapping.history.matching import Match, Messages, is_required, match, words
-from turnfsm.mapping.history.merging import adopted, after_last_reply, retold, with_unique_ids
+from turnfsm.mapping.history.merging import (
+    adopted,
+    after_last_reply,
+    retold,
+    up_to_results,
+    with_unique_ids,
+)
 
 
 @frozen
@@ -39,13 +46,21 @@ def plan_turn(ours: Messages, result: TurnResult, theirs: Messages, *, whole: bo
     for number, (exchange, told) in enumerate(found.pairs[:-1]):
         is_cut = found.trimmed and not number
         wanted += adopted(told, exchange) if is_cut else merged(exchange, told)
-    if is_repeat:
+    unknown = [message for place, message in enumerate(last) if place not in known.values()]
+    if theirs[-1].role == "assistant":  # it ends in results, and so asks its last prompt again
+        prompt = next((m.parts for m in reversed(theirs) if m.role != "assistant"), None)
+        marks = [m for m in (last if is_repeat else [*unknown, *found.later]) if m.parts != prompt]
+        if is_repeat:
+            wanted += up_to_results(last, rest, marks, carries_on=carries_on)
+        else:
+            wanted += [*merged(last, rest[:new]), *adopted(rest[new:], marks)]
+        asked = [wanted[n] for n in prompt_of_turn(wanted, len(wanted)) if not wanted[n].left_out]
+    elif is_repeat:
         start = _turn_start(last, max(known.values()))
         first = min(index for index, place in known.items() if place >= start)
         turn, asked = _repeat(last, rest, known, carries_on)
         wanted += [*merged(last[:start], rest[:first]), *turn]
     else:
-        unknown = [message for place, message in enumerate(last) if place not in known.values()]
         added = adopted(rest[new:], [*unknown, *found.later], ends_in_prompt=True)
         asked = [message for message in added[after_last_reply(added) :] if not message.left_out]
         wanted += [*merged(last, rest[:new]), *added]
@@ -91,7 +106,7 @@ def _recognise(ours: Messages, theirs: Messages) -> tuple[dict[int, int], int]:
 
 def _is_unfinished(last: Messages, known: dict[int, int], result: TurnResult) -> bool:
     """Whether what the host repeats is the session's latest turn, and that did not complete."""
-    later = last[max(known.values()) + 1 :]
+    later = last[max(known.values(), default=0) + 1 :]
     return result != "complete" and not any(m.opens_turn and m.left_out != "denied" for m in later)
 
 

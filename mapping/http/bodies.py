@@ -6,9 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from turnfsm.mapping.messages import is_text_block
-
-_FROM_HISTORY = ("tool_calls", "tool_call_id", "metadata")  # what `history()` gives besides
+from turnfsm.mapping.messages.blocks import BLOCKS, is_text_block
 
 
 class Reasoning(Struct):
@@ -29,7 +27,7 @@ class UserMessage(Struct, tag="message"):
 
     def __post_init__(self) -> None:
         items = self.content if isinstance(self.content, list) and self.is_history() else []
-        if any(str(item.get("type")).startswith(("input_", "text")) for item in items):
+        if any(str(item.get("type")) in BLOCKS and "role" not in item for item in items):
             raise ValueError("content holds both history items and bare blocks.")
 
     def extra(self) -> dict[str, Any]:
@@ -48,19 +46,8 @@ class UserMessage(Struct, tag="message"):
     def messages(self, session_id: str) -> list[dict[str, Any]]:
         if isinstance(self.content, str) or not self.is_history():
             return [{"role": "user", "content": _joined(self.content), "session_id": session_id}]
-        items = (item for item in self.content if item.get("type", "message") == "message")
-        return [
-            {
-                "role": item.get("role"),
-                "content": content,
-                "session_id": session_id,
-                **{name: item[name] for name in _FROM_HISTORY if name in item},
-            }
-            for item in items
-            if (content := _joined(item.get("content")))
-            or item.get("tool_calls")
-            or item.get("role") == "tool"
-        ]
+        items = ({**_plain(item), "session_id": session_id} for item in self.content)
+        return [item for item in items if not _is_blank(item)]
 
 
 class Interrupt(Struct, tag="interrupt"):
@@ -109,6 +96,19 @@ def parse_body(data: bytes) -> Body:
     except RecursionError:
         raise ValueError("The body is nested too deeply.") from None
     return body
+
+
+def _plain(item: dict[str, Any]) -> dict[str, Any]:
+    """A message as any executor reads it. Other items, such as calls, are left as they are."""
+    if item.get("type", "message") != "message":
+        return item
+    fields = {name: value for name, value in item.items() if name != "type"}
+    return {**fields, "role": item.get("role"), "content": _joined(item.get("content"))}
+
+
+def _is_blank(item: dict[str, Any]) -> bool:
+    filled = {name for name, value in item.items() if value} - {"id", "status", "session_id"}
+    return filled == {"role"} and item["role"] in ("user", "assistant")
 
 
 def _joined(content: Any) -> Any:

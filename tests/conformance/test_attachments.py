@@ -28,10 +28,38 @@ async def test_text_files_as_people_save_them(executor, model):
         file("café".encode("cp1252"), "text/csv;charset=windows-1252"),
         file("café".encode(), "application/octet-stream", "notes.md"),
         file("café".encode(), "application/vnd.ms-excel", "table.csv"),
+        file("café;12 €".encode("cp1252"), "text/csv", "table.csv"),
+        file("café;12 €".encode("cp1252"), "application/vnd.ms-excel", "table.csv"),
         {"type": "input_file", "file_data": "data: one, two\ncafé"},
     ]
     text = (await next_request(executor, model, [user(blocks)])).text
-    assert text.count("\ncafé") == 6
+    assert text.count("\ncafé") == 8 and text.count("café;12 €") == 2
+
+
+async def test_the_blocks_of_chat_and_anthropic_reach_the_model(executor, model):
+    blocks = [
+        {"type": "image_url", "image_url": {"url": image()["image_url"]}},
+        {"type": "file", "file": {"file_data": PDF, "filename": "a.pdf"}},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}},
+        {
+            "type": "document",
+            "source": {"type": "base64", "media_type": "application/pdf", "data": PDF},
+        },
+    ]
+    text = (await next_request(executor, model, [user(blocks)])).text
+    assert (text.count(PNG), text.count(PDF)) == (2, 2)
+
+
+async def test_audio_is_sent_where_the_api_takes_it(executor, model, backend):
+    block = {"type": "input_audio", "input_audio": {"data": "UklGRg==", "format": "wav"}}
+    events = await turn(executor, [user([block])])
+    if backend == "responses":
+        assert "audio/wav" in events.error.message and not model.requests
+    elif backend == "chat":
+        assert model.requests[0].history[0]["content"] == [block]
+    else:
+        inline = {"mimeType": "audio/wav", "data": "UklGRg=="}
+        assert model.requests[0].history[0]["parts"] == [{"inlineData": inline}]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +67,7 @@ async def test_text_files_as_people_save_them(executor, model):
     [
         (image("not base64!"), "base64"),
         (file(b""), "empty"),
-        (file("café".encode("cp1252")), "UTF-8"),
+        (file("Москва".encode("cp1251")), "UTF-8"),
         (file("cafe".encode("utf-16-le")), "NUL"),
         ({"type": "input_image"}, "empty"),
         ({"type": "input_audio"}, "input_audio"),

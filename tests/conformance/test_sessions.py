@@ -52,13 +52,13 @@ async def test_a_turn_without_a_key_shares_and_stores_nothing(make, model, tmp_p
 
 
 async def test_a_new_session_is_seeded_and_an_edit_starts_afresh(executor, model):
-    past = [{"role": "system", "content": "skipped"}, user("first"), assistant("old answer")]
+    past = [{"role": "system", "content": "rules"}, user("first"), assistant("old answer")]
     await turn(executor, [*past, user("second")])
     assert in_order(model.requests[-1].text, "first", "old answer", "second")
     await turn(executor, [*past, user("edited")])
     text = model.requests[-1].text
     assert in_order(text, "first", "old answer", "edited")
-    assert not any(gone in text for gone in ("second", "reply 1", "skipped"))
+    assert not any(gone in text for gone in ("second", "reply 1", "rules"))
     await turn(executor, [*past, user("edited")])
     assert "reply 2" not in model.requests[-1].text
 

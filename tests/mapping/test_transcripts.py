@@ -194,6 +194,22 @@ SUMMARIES = """
     u1 a1 S1 u2 c1 S2 c2  | failed    | u1 a1 u2          | S2 u2 c2             | u2
     u1 a1 S1 u2 c1 S2 c2  |           | u1 a1 u2          | S1 u2                | u2
 """
+ENDING_IN_RESULTS = """
+                          |           | u1 c1             | u1 c1                | u1
+                          |           | u1 a1 u2 u3 c1    | u1 a1 u2 u3 c1       | u2 u3
+    u1 c1 a1              |           | u1 a1 u2 c2       | u1 c1 a1 u2 c2       | u2
+    u1 c1 a1              |           | u1 c1             | u1 c1                | u1
+    u1 c1 c2 a1           |           | u1 c1             | u1 c1                | u1
+    u1 c1 a1 u2 a2        | failed    | u1 c1             | u1 c1                | u1
+    u1 c1 c2 x1           | failed    | u1 c1             | u1 c1 c2             | u1
+    u1 c1 c2 a1           | failed    | u1 c1             | u1 c1 c2             | u1
+    u1 c1 c2              | failed    | u1 c9             | u1 c9                | u1
+    u1 c1                 | cancelled | u1 c1 c2          | u1 c1 c2             | u1
+    u1 a1 u2 c2 a2        |           | u2 c2             | u2 c2                | u2
+    u1!                   |           | u1 c1             | u1 c1                | u1
+    u1!                   |           | u1 u2 c1          | u2 c1                | u2
+                          |           | n1 c1             | n1 c1                | n1
+"""
 # With no reply in the list, and no whole_transcript.
 BARE_LISTS = """
                           |           | u1 u2             | u1 u2                | u1 u2
@@ -219,6 +235,7 @@ BARE_LISTS = """
     u1! u2 a2             |           | u1 u3             | u2 a2 u1 u3          | u1 u3
 """
 WHOLE = ADDING + REPEATING + EDITING + TRIMMING + STEERING + NOTICES + REFUSALS + SUMMARIES
+WHOLE += ENDING_IN_RESULTS
 WHOLE_ROWS = rows(WHOLE.replace("\n\n", "\n"))
 COLUMNS = ("ours", "result", "theirs", "expected", "judged")
 

@@ -74,7 +74,9 @@ async def test_a_messages_fields_reach_the_model(serve, model):
             "role": "user",
             "content": [{"type": "input_text", "text": "early \ud800"}],
         },
-        {"type": "function_call", "name": "skipped"},
+        {"type": "function_call", "call_id": "c", "name": "stored", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": "its result"},
+        {"role": "developer", "content": "more rules"},
         {"role": "assistant", "content": [{"type": "output_text", "text": "untyped"}]},
         {"type": "message", "role": "user", "content": [image()]},
     ]
@@ -86,8 +88,8 @@ async def test_a_messages_fields_reach_the_model(serve, model):
     )
     (request,) = model.requests
     assert (stream.end["model"], stream.end["usage"]["model"]) == ("agent", "llm")
-    assert in_order(request.text, "early", "untyped", PNG) and "skipped" not in request.text
-    assert "the rules" in str(request.body["systemInstruction"])
+    assert in_order(request.text, "early", "its result", "untyped", PNG)
+    assert request.body["systemInstruction"]["parts"] == [{"text": "the rules\n\nmore rules"}]
     assert "wrapped" in str(request.body["tools"]) and "nameless" not in str(request.body)
     sent = request.body["generationConfig"]
     assert (sent["maxOutputTokens"], sent["thinkingConfig"]["thinkingLevel"].lower()) == (77, "low")
