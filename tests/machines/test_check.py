@@ -7,6 +7,7 @@ from turnfsm.fsm import (
     TextWithdrawn,
     ToolCallComplete,
     ToolCallRequest,
+    ToolProgress,
     TurnCancelled,
     TurnComplete,
     check_events,
@@ -14,6 +15,7 @@ from turnfsm.fsm import (
 
 ASK = ToolCallRequest("t", {}, {"call_id": "1"})
 DONE = ToolCallComplete("t", metadata={"call_id": "1"})
+STEP = ToolProgress("t", 1, {"call_id": "1"})
 END = TurnComplete()
 NOT_THE_END = "(the agent's words): a TextWithdrawn is not the end of the text so far"
 
@@ -24,7 +26,7 @@ NOT_THE_END = "(the agent's words): a TextWithdrawn is not the end of the text s
         [END],
         [TextChunk("a"), ASK, DONE, TextChunk("b"), TurnComplete("ab")],
         [TextChunk("a"), TurnCancelled()],
-        [ASK, DONE, ExecutorError("x")],
+        [ASK, STEP, DONE, ExecutorError("x")],
         [TextChunk("ab"), TextChunk("c"), TextWithdrawn("bc"), TextChunk("d"), TurnComplete("ad")],
         [TextChunk("a"), TextWithdrawn("a"), END],
     ],
@@ -39,6 +41,7 @@ def test_a_good_stream_passes(events):
         ([], 1, "(one ending): the stream has 0 endings"),
         ([TurnCancelled(), END], 1, "(one ending): the stream has 2 endings"),
         ([END, ASK, TextChunk("a")], 1, "(one ending): TextChunk follows the ending"),
+        ([ASK, DONE, STEP, END], 2, "(one completion): t makes progress outside its call"),
         ([ASK, END], 2, "(one completion): 1 never completes"),
         ([DONE, ASK, END], 2, "(one completion): 1 completes with no request"),
         ([ASK, DONE, DONE, END], 2, "(one completion): 1 completes twice"),

@@ -38,7 +38,6 @@ async def test_a_turns_path_is_highlighted(make, model):
         "sending -> streaming",
         "streaming -> streaming",
         "streaming -> stopping",
-        "stopping -> stopping",  # the bill for the call that was cut short
         "stopping -> cancelled",
     }
     assert (

@@ -25,7 +25,8 @@ ask       !             streaming/Asked =/Asked                     !          .
 text      !             !               =/Text/TextChunk            !          .        . . .
 reasoning !             !               =/Reasoning/ReasoningChunk  !          .        . . .
 withdraw  !             !               =/Withdrawn/TextWithdrawn   !          .        . . .
-bill      !             !               =/Billed                    =/Billed   =/Billed . . .
+bill      !             !               BILL                        BILL       BILL     . . .
+charge    .             .               =/Charged                   .          =/Charged . . .
 retry     !             !               RETRY                       RETRY      .        . . .
 reply     !             !               =/Replied                   !          .        . . .
 call      !             !               =/Requested/ToolCallRequest !          .        . . .
@@ -43,6 +44,7 @@ take    !       taken     !         !         !       !         !          !    
 ask     !       !         approving !         !       !         !          !         !         .
 allow   !       !         ALLOW     ALLOW     !       !         !          !         !         .
 start   !       !         !         !         running !         !          !         !         .
+progress .      .         .         .         .       PROGRESS  .          .         .         .
 resolve !       !         DONE      DONE      !       DONE      DONE       .         .         .
 detach  !       !         !         !         !       DETACH    .          .         .         .
 hook    !       !         !         !         !       hook_seen hook_seen  .         DONE      .
@@ -60,6 +62,8 @@ spoil   .       !       .      stale .
 release .       closed  closed !     closed
 """
 SHORTHAND = {
+    "BILL": "=/Billed/ModelCallComplete",
+    "PROGRESS": "=/Progressed/ToolProgress",
     "RETRY": "=/Retried/ModelRetry",
     "COMPACT": "compacting/Compacting/CompactionStarted",
     "SUMMARY": "sending/Compacted/CompactionComplete",
@@ -111,6 +115,7 @@ def turn_arguments(wiring):
         "send": [entries.Began("turn", ())],
         "steer": [entries.Steered(Message("user"))],
         "bill": [None, 0.0],
+        "charge": [None],
         "reply": [entries.Replied(Origin("api", "model"))],
         "call": [new_call(wiring)],
         "output": [entries.Answered("id", ToolCallStatus.SUCCESS, "report")],
@@ -124,6 +129,7 @@ def call_arguments(wiring):
     return {
         **dict.fromkeys(["resolve", "hook", "step"], (OK,)),
         **dict.fromkeys(["detach", "settle"], ("report",)),
+        "progress": [entries.NULL],
         "sweep": [ToolCallStatus.CANCELLED, "cause"],
     }
 

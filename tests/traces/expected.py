@@ -48,7 +48,7 @@ LISTED = ran(
 VIEWED = ran(
     "view_file",
     view("a.txt"),
-    result={"file_path": "/workspace/a.txt", "start_line": 0, "end_line": 1},
+    result={"file_path": "/workspace/a.txt", "start_line": 0, "end_line": 1, "text": "alpha\n"},
 )
 EDITED = ran(
     "edit_file", EDIT, result={"path": "/workspace/a.txt", "diff": "@@ line 1 @@\n-alpha\n+omega\n"}

@@ -16,7 +16,7 @@ from unittest import mock
 from attrs import evolve
 from google.antigravity.types import McpStdioServer
 
-from tests.support import build, turn
+from tests.support import THINKING, build, turn
 from tests.traces.replay import load, replay
 from tests.traces.scenarios import FILES, RECORDED, SCENARIOS, WORKSPACE, approve
 from tests.traces.story import story
@@ -89,7 +89,7 @@ async def record(scenario, root):
         ) as executor,
     ):
         with tapped() as lines:
-            events = await turn(executor)
+            events = await turn(executor, config=THINKING)
     return [line.replace(str(root), "") for line in lines], events
 
 

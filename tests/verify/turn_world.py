@@ -21,6 +21,7 @@ from turnfsm.fsm.turn import Turn, TurnTrigger
 from turnfsm.mapping.antigravity.mapper import StepMapper
 from turnfsm.mapping.antigravity.signals import PreHook, Report
 from turnfsm.mapping.providers.reader import Piece
+from turnfsm.mapping.providers.usage import usage_of
 from turnfsm.mapping.results import as_json, blocked, failed
 
 # "|" divides model calls. One has a thought, 'text and calls, and may end in `cut` (it is retried)
@@ -40,6 +41,7 @@ SCENARIOS = [
     "background host | compact | 'a",
 ]
 FAILURE = Failure(ErrorCode.TIMEOUT, "too slow")
+SUB_AGENT = usage_of("model", 1, 0, 0, 0, 1)
 STOPS = [("stop", "cancel"), ("stop", "fail"), ("crash",)]
 RESCUES = ("time_out", "lose", "steer")  # a turn must be able to end without these, or a stop
 MOVES = set()
@@ -299,10 +301,12 @@ class World:
             self.judge.on_run(call_id)
 
     def finish(self, call_id):
+        self.turn.calls[call_id].fire(CallTrigger.PROGRESS, as_json("nearly"))
         outcome = Outcome(ToolCallStatus.SUCCESS, as_json(call_id))
         self.turn.calls[call_id].fire(CallTrigger.RESOLVE, outcome)
 
     def time_out(self, call_id):
+        self.turn.fire(TurnTrigger.CHARGE, SUB_AGENT)  # as a tool may, even while it is cancelled
         self.turn.calls[call_id].fire(CallTrigger.RESOLVE, failed("The tool timed out."))
 
     # Stops. All that was in flight still arrives, before the ending and after it.
@@ -345,6 +349,7 @@ def key_of(world):
             {**vars(world), "judge": None, "turn": None, "attended": world.attended - done},
             {
                 **vars(world.turn),
+                "usage": None,
                 "calls": [c for c in world.turn.calls.values() if not c.is_complete],
             },
             {
@@ -358,6 +363,8 @@ def key_of(world):
                 **vars(history),
                 "messages": None,
                 "accepted": None,
+                "usage": None,
+                "context_tokens": None,
                 "_told": history._told - done,
                 "waiting": sorted(message.role for message in history.waiting),
             },
