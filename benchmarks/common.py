@@ -54,8 +54,10 @@ def in_fresh_process(script, *arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-async def lookup(size: int) -> str:
+async def lookup(size: int, wait: float = 0) -> str:
     """Looks something up."""
+    if wait:
+        await asyncio.sleep(wait)
     return "fetched".ljust(int(size), ".")
 
 

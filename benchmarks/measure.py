@@ -46,6 +46,11 @@ async def measure(make):
     for key in "012":
         await say(contender, key)
     figures["tool"] = await median_time(lambda n: say(contender, str(n), "do:calls=10"), 3) / 10
+
+    async def eight_at_once(key):
+        assert await say(contender, key, "do:together=8") == "8 results"
+
+    figures["eight"] = await median_time(lambda n: eight_at_once(str(n)), 3)
     await contender.close()
     return figures
 

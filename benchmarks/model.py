@@ -21,6 +21,12 @@ def reply(request):
     if order == "calls" and results < count:
         size = re.findall(r"<size (\d+)>", f"<size 10> {text}")[-1]
         return Call("lookup", {"size": int(size)})
+    if order == "together" and not results:
+        return [Call("lookup", {"size": 10 + n, "wait": 0.1}, f"c{n}") for n in range(count)]
+    if order == "together":
+        return f"{results} results"
+    if order == "check" and "Invalid" not in text:
+        return Call("lookup", {"text": "a" * 26 + "!", "rows": [{"n": n} for n in range(count)]})
     if order == "views" and results < count:
         return Call("view_file", {"AbsolutePath": re.findall(r"<file (.+?)>", text)[-1]})
     if order == "recall" and not results:

@@ -17,6 +17,7 @@ MEASURES = {
     "stall": ("Worst event-loop stall, ms", None),
     "burst": ("First turns back to back, ms", None),
     "tool": ("A tool round trip, ms", None),
+    "eight": ("Eight calls of 100 ms in one reply, ms", 4),
     "cold": ("The executor's first turn, ms", None),
 }
 

@@ -10,6 +10,7 @@ from collections import deque
 from common import figure, harness_clock, lookup, mebibytes, scripted_world, spread, stalls, timed
 from google.antigravity import types
 
+from turnfsm.executor import Tool
 from turnfsm.executor.antigravity import AntigravityExecutor
 from turnfsm.fsm import TextChunk, TurnComplete
 from turnfsm.fsm.table import Wiring
@@ -98,6 +99,35 @@ async def warm_turn_profile(turns=200):
     print(f"A warm turn: {wall} ms, with {ours} ms of Python CPU and {its} ms of harness CPU\n")
 
 
+async def stalls_in_tools():
+    def numbered(n):
+        def tool(x: int, y: str = ""):
+            return n
+
+        return Tool(tool, name=f"tool{n}")
+
+    async def run_spec(name, args):
+        return "fetched"
+
+    costly = {"rows": {"uniqueItems": True}, "text": {"pattern": r"^(\w+\s?)*$"}}
+    specs = [{"name": f"t{n}", "parameters": {"properties": {f"x{n}": {}}}} for n in range(128)]
+    cases = {
+        "a costly pattern, and uniqueItems over 1,000 objects": (
+            "do:check=1000",
+            [{"name": "lookup", "parameters": {"properties": costly}}],
+        ),
+        "128 new specs": ("hi", specs),
+        "128 new functions": ("hi", [*map(numbered, range(128))]),
+    }
+    async with AntigravityExecutor(tool_executor=run_spec) as executor:
+        await say(executor, "do:calls=1", "warm")
+        for name, (prompt, tools) in cases.items():
+            with stalls() as late:
+                *_, ending = [e async for e in executor.run_turn(prompt, tools, session_id=name)]
+            assert ending.response
+            print(f"\nWorst stall with {name}: {figure(max(late))} ms")
+
+
 async def thousand_sessions():
     async with AntigravityExecutor() as executor:
         peak = 0
@@ -128,4 +158,5 @@ with scripted_world() as environment:
     os.environ.update(environment)
     asyncio.run(warm_turn_profile())
     asyncio.run(ten_times())
+    asyncio.run(stalls_in_tools())
     asyncio.run(thousand_sessions())
