@@ -1,7 +1,7 @@
 """Chat Completions, as OpenAI speaks it and as other servers imitate it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -10,12 +10,13 @@ from attrs import Factory, define
 from turnfsm.fsm.messages import Attachment, Message
 from turnfsm.mapping.messages import block_of, is_text_block
 from turnfsm.mapping.providers import errors
-from turnfsm.mapping.providers.protocol import Item, Protocol, function_of, present
+from turnfsm.mapping.providers.protocol import Item, Protocol, each_prompted, function_of, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import usage_of
 from turnfsm.mapping.settings import TOOL_MODES, AgentSpec
 
 _REASONING_MODEL = re.compile(r"\b(o\d|gpt-([5-9]|\d\d))\b")
+_MISTRALS = re.compile("[sx]tral", re.IGNORECASE)  # Codestral, Pixtral and so on
 _ENDED_WELL = (
     "stop",
     "tool_calls",
@@ -26,18 +27,23 @@ _ENDED_WELL = (
     "stop_sequence",
 )
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_AUDIO_FORMATS = {
+    **dict.fromkeys(("audio/wav", "audio/x-wav", "audio/wave", "audio/vnd.wave"), "wav"),
+    **dict.fromkeys(("audio/mp3", "audio/mpeg"), "mp3"),
+}
 _NOTED = Message("assistant", ("(No reply.)",))
 
 
 class Chat(Protocol):
     api = "chat"
-    dispensable = ("store", "stream_options", "max_completion_tokens")
+    dispensable = ("store", "stream_options", "max_tokens", "max_completion_tokens")
 
     def reader(self, agent: AgentSpec) -> Reader:
-        return _ChatReader(self.model)
+        return _ChatReader(self.model, self._real_names(agent))
 
     def refusal(self, attachment: Attachment) -> str | None:
-        if attachment.mime_type.startswith(("audio/", "video/")):
+        is_recording = attachment.mime_type.startswith(("audio/", "video/"))
+        if is_recording and attachment.mime_type not in _AUDIO_FORMATS:
             return f"This API takes no attachment of type {attachment.mime_type}."
         if attachment.file_id if attachment.mime_type.startswith("image/") else attachment.url:
             return "An image's file_id, or a file_url, needs api='responses'."
@@ -47,9 +53,9 @@ class Chat(Protocol):
         extras, schema = agent.extras, agent.extras.response_schema
         system = [{"role": "system", "content": agent.system_prompt}] if agent.system_prompt else []
         tools = [{"type": "function", "function": function_of(tool)} for tool in agent.tools]
-        # A server that refuses either name for this limit names the newer one in its error.
+        # If a server refuses our guess at the name of this limit, it gets the other.
         is_newer = bool(_REASONING_MODEL.search(self.model))
-        is_newer ^= "max_completion_tokens" in self._refused
+        is_newer ^= ("max_completion_tokens" if is_newer else "max_tokens") in self._refused
         choice = extras.tool_choice
         if choice and choice not in TOOL_MODES:
             choice = {"type": "function", "function": {"name": choice}}
@@ -81,11 +87,11 @@ class Chat(Protocol):
         return origin is not None and (origin.api, origin.model) == (self.api, self.model)
 
     def _alternating(self, messages: Sequence[Message]) -> Iterator[Message]:
-        """Many chat templates refuse two user messages in a row; Mistral's, one after a tool's."""
-        after_results = False
-        for is_reply, group in groupby(messages, lambda message: message.role == "assistant"):
+        """Many chat templates refuse a role twice in a row; Mistral's, a user after a tool."""
+        after_results, spoken = False, each_prompted(self._with_files(messages), only_calls=False)
+        for is_reply, group in groupby(spoken, lambda message: message.role == "assistant"):
             run = list(group)
-            if not is_reply and after_results and "stral" in self.model.lower():
+            if not is_reply and after_results and _MISTRALS.search(self.model):
                 yield _NOTED
             if not is_reply and len(run) > 1:
                 parts = [part for message in run for part in self._sendable(message).parts]
@@ -93,6 +99,15 @@ class Chat(Protocol):
                 run = [Message("user", ("\n\n".join(texts),) if texts == parts else tuple(parts))]
             yield from run
             after_results = bool(run[-1].calls)
+
+    def _with_files(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """A tool's message holds only text, so its files follow as the user's."""
+        for message in messages:
+            yield message
+            if message.calls and any(call.attachments for call in message.calls):
+                calls = self._sendable(message).calls
+                if files := tuple(file for call in calls for file in call.attachments):
+                    yield Message("user", files)
 
     def _items(self, message: Message) -> Iterator[Item]:
         if message.role != "assistant":
@@ -102,7 +117,7 @@ class Chat(Protocol):
         for call, extra in zip_longest(message.calls, opaque.pop("calls", ())):
             if call is message.calls[0] and "gemini" in self.model:
                 extra = extra or _NO_SIGNATURE
-            function = {"name": legal_name(call.name), "arguments": call.arguments}
+            function = {"name": self._alias(call.name), "arguments": call.arguments}
             call_id = self._call_id(message, call)
             calls.append(
                 present(id=call_id, type="function", function=function, extra_content=extra)
@@ -113,8 +128,6 @@ class Chat(Protocol):
         yield {**reply, "tool_calls": calls} if calls else reply
         for call, sent in zip(message.calls, calls, strict=True):
             yield {"role": "tool", "tool_call_id": sent["id"], "content": call.report}
-        if files := [attachment for call in message.calls for attachment in call.attachments]:
-            yield _user(files)  # a tool's message holds only text
 
 
 @define
@@ -132,8 +145,8 @@ class _PartialCall:
 
 
 class _ChatReader(Reader):
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
+    def __init__(self, model: str, real_names: Mapping[str, str]) -> None:
+        super().__init__(model, real_names)
         self._calls: list[_PartialCall] = []
         self._by_index: dict[object, _PartialCall] = {}
         self._reasoning: list[str] = []
@@ -187,10 +200,11 @@ class _ChatReader(Reader):
     def _on_call(self, piece: Item) -> None:
         function, given_id = piece.get("function") or {}, piece.get("id") or ""
         name, arguments = function.get("name") or "", function.get("arguments")
-        call = self._by_index.get(piece.get("index"))
+        call = self._by_index.get(index := piece.get("index"))
         # Gemini's endpoint gives all calls one index, or none, and perhaps no ids either.
-        if call is None or _begins_another(call, given_id, name, arguments):
-            call = self._by_index[piece.get("index")] = _PartialCall(given_id)
+        is_whole = name and index is None and not given_id
+        if call is None or is_whole or _begins_another(call, given_id, name, arguments):
+            call = self._by_index[index] = _PartialCall(given_id)
             self._calls.append(call)
         call.id, call.name = call.id or given_id, call.name or name
         call.extra = piece.get("extra_content") or call.extra
@@ -226,11 +240,6 @@ def _begins_another(call: _PartialCall, given_id: str, name: str, arguments: obj
     return name != call.name or bool(is_closed and is_opening and call.arguments and arguments)
 
 
-def legal_name(name: str) -> str:
-    """A model can call a name that its provider then refuses to read."""
-    return re.sub("[^a-zA-Z0-9_-]", "_", name)[:64]
-
-
 def _user(parts: Sequence[str | Attachment]) -> Item:
     if all(isinstance(part, str) for part in parts):
         return {"role": "user", "content": Message("user", tuple(parts)).text}
@@ -240,6 +249,8 @@ def _user(parts: Sequence[str | Attachment]) -> Item:
 def _block(part: str | Attachment) -> Item:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    if audio_format := _AUDIO_FORMATS.get(part.mime_type):
+        return {"type": "input_audio", "input_audio": {"data": part.data, "format": audio_format}}
     block = block_of(part)
     if "image_url" in block:
         image = present(url=block["image_url"], detail=block.get("detail"))

@@ -16,7 +16,9 @@ from turnfsm.mapping.text import well_formed
 _words = partial(re.compile, flags=re.IGNORECASE)
 _OVERFLOW = _words(
     r"input token count.{0,80}exceeds|input token count is \d+ but|context_length_exceeded"
-    r"|exceed_context_size|max_tokens_exceeded|string_above_max_length|maximum context length"
+    r"|exceed_context_size|max_tokens_exceeded|maximum context length|exceeded model token limit"
+    r"|string_above_max_length.{0,80}(content|text|output|input)\)|context size has been exceeded"
+    r"|request too large for.{0,200}tokens per min"  # no wait makes it fit
     r"|exceeds? the (available |model's )?context|exceeds? context limit|(prompt|input) is too long"
     r"|reduce the length of the messages|context length of only|context (the )?overflows"
     r"|(greater|larger|longer) than the (context|maximum model) length|maximum prompt length"
@@ -25,17 +27,30 @@ _FILTERED = _words(
     r"content_filter|content management policy|bio_policy|cyber_policy|policy_violation"
     r"|invalid_prompt|moderation"
 )
-_NO_QUOTA = _words(r"insufficient_quota|credit balance|insufficient (credits|balance)|hard_limit")
+_NO_QUOTA = _words(
+    r"insufficient_quota|credit balance|insufficient (credits|balance)|hard_limit"
+    r"|exceeded_current_quota|free-models-per-day"
+)
 _BAD_KEY = _words(r"API[ _]key[ _](not valid|invalid|expired)|(incorrect|invalid)[ _]API[ _]key")
 # llama.cpp and Ollama refuse an attachment with a 500, which no retry would cure.
 _UNREADABLE = _words(r"input is not supported|missing data required for image input")
+# So they do when the model's chat template cannot take the tools or the history.
+_BAD_TEMPLATE = _words(r"--jinja|Jinja Exception|roles must alternate|does not support tools")
+_NO_SUCH_FIELD = _words(
+    r"(unsupported|unknown|unrecognized|unexpected|extra)[ _](parameter|request argument|field)"
+    r"|extra.(inputs|forbidden)|Unknown name|unsupported_value|property \S+ is unsupported"
+    r"|argument not supported|not support parameters|Encrypted content is not supported"
+    r"|enabled only for api version|\b(store|stream_options)\W+(is )?not (supported|allowed)"
+)
+_DELAY_IN_WORDS = _words(r"(?:try again in|retry (?:in|after)) (?:(\d+)m)?(\d+(?:\.\d+)?) ?(m?)s")
 # A 400 that names one of these is about the account, the model, a setting or a tool's schema.
 _NOT_THE_CONTENT = _words(
     r"FAILED_PRECONDITION|billing|location is not supported|unsupported_country|region"
-    r"|does not support (tools|thinking)|tool.?choice|tool_?config|tools(\[|\.\d)|--jinja"
+    r"|does not support thinking|tool.?choice|tool_?config|tools(\[|\.\d)|data_residency"
     r"|function_?declarations|schema|generation_?config|thinking.?(level|budget|config)"
-    r"|(unsupported|unknown|unrecognized)[ _](parameter|request argument)|unsupported_value"
-    r"|extra.(inputs|forbidden)|Unknown name|model_not_found|(invalid|not a valid|unknown) model"
+    r"|model_not_found|(invalid|not a valid|unknown) model"
+    # Or about what we send back of the model's own, which leaving out a prompt would not cure.
+    r"|thought.?signature|reasoning_content|thinking.? block|encrypted.content|tool.call.id"
     r"|max_?(completion_|output_?)?tokens|temperature|top_?p\b|reasoning.effort|response_format"
     r"|stop_?sequences|\bseed\b|service_?tier"
 )
@@ -59,6 +74,17 @@ class StaleConnection(Failure):
         super().__init__(ErrorCode.CONNECTION_ERROR, message)
 
 
+class NoSuchField(Failure):
+    """The server does not take one of the request's fields."""
+
+    def __init__(self, message: str, parameter: str) -> None:
+        super().__init__(ErrorCode.INVALID_REQUEST, message)
+        self._subject = parameter or message
+
+    def names(self, field: str) -> bool:
+        return bool(re.search(rf"\b{field}\b", self._subject))
+
+
 class NoQuota(Failure):
     """Waiting will not help, though another model may."""
 
@@ -70,7 +96,7 @@ def from_response(status: int, headers: Mapping[str, str], body: str) -> Failure
     try:
         error = _error_in(json.loads(body))
     except (ValueError, RecursionError):
-        error = {"message": body}
+        error = {"message": body or "(no body)"}
     return _classify(status, f"HTTP {status}: {_text_of(error)}", error, _delay_in(headers))
 
 
@@ -83,7 +109,7 @@ def in_stream(sent: object) -> Failure:
         status = int(kinds[:3])
     elif "rate_limit" in message:
         status = 429
-    elif re.search("invalid_request|image", kinds):
+    elif re.search("invalid_request|image|data_residency", kinds):
         status = 400
     return _classify(status, message, error, None)
 
@@ -121,26 +147,32 @@ def _classify(status: int | None, text: str, error: dict[str, Any], delay: float
         return NoQuota(message)
     if stated := re.search(r"retryDelay': '(\d+(?:\.\d+)?)s", details):
         delay = float(stated[1])
+    elif delay is None and (stated := _DELAY_IN_WORDS.search(message)):  # a stream has no headers
+        delay = 60 * float(stated[1] or 0) + float(stated[2]) / (1000 if stated[3] else 1)
+    if _OVERFLOW.search(message) and (status not in _BY_STATUS or "too large" in message):
+        return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
     if status in _BY_STATUS and not (status == 403 and _FILTERED.search(message)):
         return Failure(_BY_STATUS[status], message, retry_after=delay)
     if _BAD_KEY.search(message):
         return Failure(ErrorCode.AUTHENTICATION_ERROR, message)
-    if _OVERFLOW.search(message):
-        return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
+    if _BAD_TEMPLATE.search(message):
+        return Failure(ErrorCode.INVALID_REQUEST, message)
     if _UNREADABLE.search(message):
         return Failure(ErrorCode.INVALID_REQUEST, message, rejected=True)
     if _FILTERED.search(message) and (status or 0) < 500:
         return blocked(message)
     if status and status < 500:
-        rejected = status in _REJECTIONS and _is_about_content(message, error.get("param"))
-        return Failure(ErrorCode.INVALID_REQUEST, message, rejected=rejected)
+        return _bad_request(status, message, str(error.get("param") or ""))
     return Failure(ErrorCode.SERVER_ERROR, message, retry_after=delay)
 
 
-def _is_about_content(message: str, parameter: object) -> bool:
-    if parameter:
-        return str(parameter).startswith(_CONTENT_PARAMETERS)
-    return not _NOT_THE_CONTENT.search(message)
+def _bad_request(status: int, message: str, parameter: str) -> Failure:
+    names_content = parameter.startswith(_CONTENT_PARAMETERS)
+    if _NO_SUCH_FIELD.search(message) and not names_content:
+        return NoSuchField(message, parameter)
+    is_content = names_content if parameter else not _NOT_THE_CONTENT.search(message)
+    rejected = is_content and status in _REJECTIONS
+    return Failure(ErrorCode.INVALID_REQUEST, message, rejected=rejected)
 
 
 def _error_in(sent: object) -> dict[str, Any]:

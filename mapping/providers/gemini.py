@@ -2,18 +2,19 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 import msgspec
 from google.antigravity import types
 
-from turnfsm.fsm.events import ToolCallStatus
+from turnfsm.fsm.causes import Failure
+from turnfsm.fsm.events import ErrorCode, ToolCallStatus
 from turnfsm.fsm.messages import Attachment, Call, Message
 from turnfsm.mapping.arguments import nests_within
 from turnfsm.mapping.providers import errors
-from turnfsm.mapping.providers.protocol import Item, Protocol, present
+from turnfsm.mapping.providers.protocol import Item, Protocol, each_prompted, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import count, usage_of
 from turnfsm.mapping.settings import AgentSpec
@@ -21,7 +22,13 @@ from turnfsm.mapping.settings import AgentSpec
 IMAGES = types.SUPPORTED_IMAGE_MIMES | {"image/gif"}
 _MEDIA = IMAGES | types.SUPPORTED_AUDIO_MIMES | types.SUPPORTED_VIDEO_MIMES | {"application/pdf"}
 _NO_SIGNATURE = "skip_thought_signature_validator"  # Google's placeholder for a call from elsewhere
-_BLOCKED = re.compile("SAFETY|RECITATION|PROHIBITED|BLOCKLIST|SPII|MODEL_ARMOR|JAILBREAK")
+_BLOCKED = re.compile(
+    "SAFETY|RECITATION|PROHIBITED|BLOCKLIST|SPII|MODEL_ARMOR|JAILBREAK|ESCALATION"
+)
+_INCURABLE = {
+    "PUP_LIMITED_DISABLED": ErrorCode.AUTHENTICATION_ERROR,  # the account is disabled
+    "MISSING_THOUGHT_SIGNATURE": ErrorCode.INVALID_REQUEST,
+}
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
 _LARGEST_BUDGET = 24_576
 _LEVELS = {"none": "minimal", "max": "xhigh"}
@@ -34,6 +41,7 @@ _FAILED = (ToolCallStatus.ERROR, ToolCallStatus.BLOCKED, ToolCallStatus.CANCELLE
 
 class Gemini(Protocol):
     api = "gemini"
+    tool_name = re.compile("[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}")
 
     def __init__(self, model: str) -> None:
         super().__init__(model)
@@ -41,7 +49,7 @@ class Gemini(Protocol):
         self._version = float(stated[1]) if stated else 3.0
 
     def reader(self, agent: AgentSpec) -> Reader:
-        return _GeminiReader(self.model)
+        return _GeminiReader(self.model, self._real_names(agent))
 
     def refusal(self, attachment: Attachment) -> str | None:
         if not attachment.data:
@@ -67,7 +75,7 @@ class Gemini(Protocol):
         )
         system = {"parts": [{"text": agent.system_prompt}]}
         return present(
-            contents=self._history(messages),
+            contents=self._history(each_prompted(messages, only_calls=True)),
             systemInstruction=system if agent.system_prompt else None,
             tools=[{"functionDeclarations": declarations}] if declarations else None,
             toolConfig=_tool_config(extras.tool_choice) if declarations else None,
@@ -97,7 +105,7 @@ class Gemini(Protocol):
         results, files = [], []
         for call, signature in zip_longest(message.calls, signatures.get("calls", ())):
             own_id = call.provider_id if self._is_own(message) else None
-            named = present(name=re.sub(r"[^\w.:-]", "_", call.name, flags=re.A), id=own_id or None)
+            named = present(name=self._alias(call.name), id=own_id or None)
             if call is message.calls[0] and self._version >= 3:
                 signature = signature or _NO_SIGNATURE
             function_call = {**named, "args": _raw(call.arguments)}
@@ -112,8 +120,8 @@ class Gemini(Protocol):
 
 
 class _GeminiReader(Reader):
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
+    def __init__(self, model: str, real_names: Mapping[str, str]) -> None:
+        super().__init__(model, real_names)
         self._calls: list[RawCall] = []
         self._signatures: dict[str, Any] = {}
         self._reason = self._remark = ""
@@ -148,8 +156,10 @@ class _GeminiReader(Reader):
         reason = f"{self._reason} {self._remark}".strip()
         if self._reason == "STOP":
             return Reply("".join(self._text), self._calls, self._signatures)
-        if self._reason == "MAX_TOKENS":
+        if self._reason in ("MAX_TOKENS", "CONTINUATION"):
             raise errors.truncated()
+        if code := _INCURABLE.get(self._reason):
+            raise Failure(code, str(errors.unfinished(reason)))
         if _BLOCKED.search(self._reason):
             raise errors.blocked(f"The provider stopped the reply: {reason}.")
         raise errors.unfinished(reason)

@@ -4,23 +4,25 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, ClassVar
 
 import msgspec
+from attrs import evolve
 from msgspec.structs import replace
 
 from turnfsm.fsm.causes import Failure
-from turnfsm.fsm.events import ErrorCode
 from turnfsm.fsm.messages import Attachment, Call, Message
 from turnfsm.mapping.errors import invalid
+from turnfsm.mapping.providers.errors import NoSuchField
 from turnfsm.mapping.providers.reader import Reader
 from turnfsm.mapping.settings import AgentSpec, Extras, ToolSpec
 
 Item = dict[str, Any]
 
 LEFT_OUT = "[left out: the model provider refused it]"
+_GO_ON = Message("notice", ("(Continue.)",))
 _SUMMARY_INTRO = "The conversation began earlier. This is a summary of it so far:"
 
 
@@ -31,13 +33,15 @@ class Protocol(ABC):
     # What we add to a request unasked, and can do without.
     dispensable: ClassVar[tuple[str, ...]] = ()
     lacks: ClassVar[tuple[str, ...]] = ()  # settings that the API has no place for
+    tool_name: ClassVar[re.Pattern[str]] = re.compile("[a-zA-Z0-9_-]{1,64}")
 
     def __init__(self, model: str) -> None:
         self.model = model
         self._refused: set[str] = set()
 
     def request(self, agent: AgentSpec, messages: Sequence[Message]) -> bytes:
-        return msgspec.json.encode(_merged(self._body(agent, messages), agent.extras.extra_body))
+        body = self._body(self._with_aliases(agent), messages)
+        return msgspec.json.encode(_merged(body, agent.extras.extra_body))
 
     def check(self, extras: Extras, messages: Sequence[Message]) -> None:
         """Raises for what the host asks now. Earlier turns may come from an API that took more."""
@@ -51,11 +55,10 @@ class Protocol(ABC):
 
     def adapt(self, failure: Failure) -> bool:
         """Whether the server has refused a field of our own, which will not be sent again."""
-        named = {name for name in self.dispensable if re.search(rf"\b{name}\b", str(failure))}
-        if failure.code != ErrorCode.INVALID_REQUEST or named <= self._refused:
+        if not isinstance(failure, NoSuchField):
             return False
-        self._refused |= named
-        return True
+        self._refused |= (named := set(filter(failure.names, self.dispensable)))
+        return bool(named)
 
     @abstractmethod
     def reader(self, agent: AgentSpec) -> Reader: ...
@@ -79,6 +82,24 @@ class Protocol(ABC):
                 message.encodings[key] = msgspec.json.encode(items)[1:-1]
             encoded.append(message.encodings[key])
         return msgspec.Raw(b"[%b]" % b",".join(filter(None, encoded)))
+
+    def _alias(self, name: str) -> str:
+        """For a name that the API refuses. A host's tool can have one, or a model's call."""
+        if self.tool_name.fullmatch(name):
+            return name
+        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+        return re.sub("^[0-9-]|[^a-zA-Z0-9_-]", "_", name)[:55] + f"_{digest}"
+
+    def _real_names(self, agent: AgentSpec) -> dict[str, str]:
+        return {alias: t.name for t in agent.tools if (alias := self._alias(t.name)) != t.name}
+
+    def _with_aliases(self, agent: AgentSpec) -> AgentSpec:
+        if not self._real_names(agent):
+            return agent
+        tools = tuple(evolve(tool, name=self._alias(tool.name)) for tool in agent.tools)
+        choice = agent.extras.tool_choice
+        choice = self._alias(choice) if isinstance(choice, str) else choice
+        return evolve(agent, tools=tools, extras=replace(agent.extras, tool_choice=choice))
 
     def _is_own(self, message: Message) -> bool:
         """Whether the reply's ids and opaque parts are good here."""
@@ -115,6 +136,16 @@ class Protocol(ABC):
         if message.role == "summary":
             parts = (f"{_SUMMARY_INTRO}\n{message.text}",)
         return replace(message, parts=parts, calls=tuple(map(told, message.calls)))
+
+
+def each_prompted(messages: Iterable[Message], *, only_calls: bool) -> Iterator[Message]:
+    """With a prompt before a reply that has none: one that is first, or follows a cut one."""
+    is_prompted = False
+    for message in messages:
+        if message.role == "assistant" and not is_prompted and (message.calls or not only_calls):
+            yield _GO_ON
+        yield message
+        is_prompted = message.role != "assistant" or bool(message.calls)
 
 
 def present(**fields: Any) -> Item:

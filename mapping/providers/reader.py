@@ -2,9 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.events import ErrorCode, Usage
@@ -34,8 +35,9 @@ class Reply:
 class Reader(ABC):
     """Reads one reply's event stream. No library does, as errors come outside of its frames too."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, real_names: Mapping[str, str]) -> None:
         self.model = model
+        self._real_names = real_names  # of the tools that were offered under an alias
         self.usage: Usage | None = None
         self.failure: Failure | None = None  # once there is one, the rest need not be read
         self.frames = 0  # keep-alives aside
@@ -72,7 +74,9 @@ class Reader(ABC):
             raise self.failure
         if self._stray:
             raise errors.no_stream(b"\n".join(self._stray).decode(errors="replace"))
-        return self._judge()
+        reply = self._judge()
+        calls = [evolve(c, name=self._real_names.get(str(c.name), c.name)) for c in reply.calls]
+        return evolve(reply, calls=calls)
 
     @abstractmethod
     def _on_frame(self, frame: dict[str, Any]) -> None: ...

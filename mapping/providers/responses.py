@@ -1,13 +1,12 @@
 """OpenAI's Responses API."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from turnfsm.fsm.messages import Attachment, Message
 from turnfsm.mapping.messages import block_of
 from turnfsm.mapping.providers import errors
-from turnfsm.mapping.providers.chat import legal_name
 from turnfsm.mapping.providers.protocol import Item, Protocol, function_of, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import usage_of
@@ -23,10 +22,10 @@ class Responses(Protocol):
 
     api = "responses"
     lacks = ("seed", "stop")
-    dispensable = ("summary", "include")
+    dispensable = ("summary", "include", "store")
 
     def reader(self, agent: AgentSpec) -> Reader:
-        return _ResponsesReader(self.model, agent.extras.max_tokens)
+        return _ResponsesReader(self.model, self._real_names(agent), agent.extras.max_tokens)
 
     def refusal(self, attachment: Attachment) -> str | None:
         if attachment.mime_type.startswith(("audio/", "video/")):
@@ -60,7 +59,7 @@ class Responses(Protocol):
             include=["reasoning.encrypted_content"] if include else None,
             text=None if schema is None else {"format": output},
             stream=True,
-            store=extras.store,
+            store=extras.store or (None if "store" in self._refused else False),
         )
 
     def _is_own(self, message: Message) -> bool:
@@ -104,15 +103,15 @@ class Responses(Protocol):
                 }
             elif item["type"] == "function_call":
                 call = next(calls)
-                named = {"call_id": self._call_id(message, call), "name": legal_name(call.name)}
+                named = {"call_id": self._call_id(message, call), "name": self._alias(call.name)}
                 yield {**item, **named, "arguments": call.arguments}
             else:
                 yield item
 
 
 class _ResponsesReader(Reader):
-    def __init__(self, model: str, max_tokens: int | None) -> None:
-        super().__init__(model)
+    def __init__(self, model: str, real_names: Mapping[str, str], max_tokens: int | None) -> None:
+        super().__init__(model, real_names)
         self._max_tokens = max_tokens
         self._done: list[Item] = []
         self._end: Item | None = None
@@ -199,4 +198,6 @@ def _user(parts: Sequence[str | Attachment]) -> Item:
 def _block(part: str | Attachment) -> Item:
     block = block_of(part)
     name = block.pop("filename", "attachment")  # wanted with a file's data, and refused without
+    if block["type"] == "input_image":
+        block.setdefault("detail", "auto")  # OpenAI's types require it, and vLLM goes by them
     return {**block, "filename": name} if "file_data" in block else block

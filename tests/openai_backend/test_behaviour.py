@@ -85,11 +85,6 @@ async def test_settings_are_sent_only_when_set(make, model):
     assert body["parallel_tool_calls"] is False and "xhigh" in str(body)
 
 
-async def test_the_provider_is_told_to_store_nothing_unless_the_host_says_so(executor, model):
-    assert (await next_request(executor, model)).body["store"] is False
-    assert (await next_request(executor, model, config=extra(store=True))).body["store"] is True
-
-
 async def test_stepwise_turns(make, model):
     executor, config = make(tool_executor=echo), extra(stepwise_internal_turns=True)
     model.add(Call("add", {"a": 1}), Call("add", {"a": 2}), "done")
@@ -160,10 +155,6 @@ async def test_a_call_that_the_last_event_leaves_out_still_runs(make, model):
     done = frame({"type": "response.output_item.done", "output_index": 0, "item": item})
     model.add([done, last, Cut(True)], "ok")
     assert (await turn(make(tool_executor=echo), "hi", [ADD])).completion.result == {"a": 1}
-
-
-async def test_a_tool_name_that_the_api_forbids_is_refused(make):
-    assert "a.b" in (await turn(make(tool_executor=echo), "hi", [{"name": "a.b"}])).error.message
 
 
 @chat_only
@@ -274,9 +265,9 @@ async def test_tracing_is_off_unless_the_host_turns_it_on(backend, model):
 async def test_a_call_by_an_illegal_name_can_be_sent_back(executor, model):
     model.add(Call("multi_tool_use.parallel"), "ok", HttpError(400))
     assert (await turn(executor)).completion.name == "multi_tool_use.parallel"
-    assert '"name": "multi_tool_use_parallel"' in json.dumps(model.requests[-1].body)
+    assert '"name": "multi_tool_use_parallel_' in json.dumps(model.requests[-1].body)
     await turn(executor, "rejected")
-    assert '"name": "multi_tool_use_parallel"' in json.dumps(
+    assert '"name": "multi_tool_use_parallel_' in json.dumps(
         (await next_request(executor, model)).body
     )
 
