@@ -85,6 +85,8 @@ def _check_gemini(data: bytes, model: type[pydantic.BaseModel], where: str) -> N
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".* is not a valid ")  # how it takes a bad enum
             model.model_validate_json(data)
+    except UserWarning as warning:
+        raise Refusal(f"Invalid value: {warning}") from None
     except pydantic.ValidationError as invalid:
         error = invalid.errors()[0]
         place = ".".join(map(str, (where, *error["loc"]))).lstrip(".")
@@ -98,7 +100,8 @@ def _faults(value: Any, hint: Any, where: str) -> Iterator[Refusal]:
     """Pydantic would pass most of these: it checks an `Iterable` only when that is read."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, types.UnionType):
-        tried = [list(_faults(value, member, where)) for member in arguments]
+        meant = [member for member in arguments if _is_tagged_as(value, member)] or arguments
+        tried = [list(_faults(value, member, where)) for member in meant]
         yield from min(tried, key=lambda faults: _unlikeness(faults, where))
     elif origin in (Required, Annotated):
         yield from _faults(value, arguments[0], where)
@@ -121,11 +124,17 @@ def _faults(value: Any, hint: Any, where: str) -> Iterator[Refusal]:
                 yield Refusal(f"Missing required parameter: '{place}'.", place, "missing_parameter")
 
 
-def _unlikeness(faults: list[Refusal], where: str) -> tuple[int, int, int]:
-    """Finds the member of a union that was meant."""
-    kinds = (where, f"{where}.type", f"{where}.role")
+def _is_tagged_as(value: Any, member: Any) -> bool:
+    if not (isinstance(value, dict) and hasattr(member, "__required_keys__")):
+        return False
+    tag = "type" if "type" in value else "role"
+    return tag in _fields(member) and not any(_faults(value.get(tag), _fields(member)[tag], tag))
+
+
+def _unlikeness(faults: list[Refusal], where: str) -> tuple[bool, int, int]:
+    """The member of a union that a value is nearest to gives the most useful fault."""
     grave = [fault.param for fault in faults if fault.code != "unknown_parameter"]
-    return sum(place in kinds for place in grave), len(grave), len(faults)
+    return where in grave, len(grave), len(faults)
 
 
 def _json_type(kind: Any) -> Any:

@@ -74,7 +74,8 @@ class ScriptedModel:
             return web.json_response(service.error_body(refusal), status=refusal.status)
         reply = self.replies.popleft() if self.replies else self.otherwise(request)
         pieces = reply if isinstance(reply, Sequence) and not isinstance(reply, str) else [reply]
-        self._ledger.raw.update(p.data for p in pieces if self.strict and isinstance(p, script.Raw))
+        if self.strict:
+            self._ledger.raw.add(b"".join(p.data for p in pieces if isinstance(p, script.Raw)))
         dialect = service.dialect(request, self._ledger, strict=self.strict)
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):  # the client may hang up at any time
