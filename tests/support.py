@@ -12,6 +12,7 @@ from unittest import mock
 import psutil
 from google.antigravity.types import McpStreamableHttpServer
 
+from turnfsm.executor import ExecutorConfig
 from turnfsm.executor.antigravity import AntigravityExecutor
 from turnfsm.executor.testing import Raw
 from turnfsm.fsm import (
@@ -27,6 +28,7 @@ KEY = "sk-scripted-0123456789"
 TURNFSM = str(Path(sys.executable).with_name("turnfsm"))
 MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 BACKENDS = ["antigravity", "responses", "chat"]
+THINKING = ExecutorConfig(extra={"reasoning_effort": "low"})  # or no `Thought` is streamed
 PNG = base64.b64encode(b"\x89PNG not really").decode()
 ADD = {
     "name": "add",

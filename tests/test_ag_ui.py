@@ -8,7 +8,7 @@ from ag_ui_validate.pytest_plugin import assert_valid_agui
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Blocker, interrupt_on, start, turn
+from tests.support import THINKING, Blocker, interrupt_on, start, turn
 from turnfsm import fsm
 from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import Call, Cut, HttpError, Pause, Spend, Stall, Thought
@@ -36,7 +36,8 @@ async def test_a_completed_turn(executor, model):
         [Thought("Hm."), "Adding.", Call("add", {"a": 2, "b": 3}), Spend(100, 20, 60, 8)],
         ["It is 5.", Spend(10, 5)],
     )
-    wire = encoded(await turn(executor, "2 + 3?", [add], None, ExecutorConfig("gemini-x")))
+    config = ExecutorConfig("gemini-x", THINKING.extra)
+    wire = encoded(await turn(executor, "2 + 3?", [add], None, config))
     first, second = values(wire, "TEXT_MESSAGE_START", "messageId")
     assert values(wire, "TEXT_MESSAGE_CONTENT", "messageId") == [first, second]
     assert values(wire, "TEXT_MESSAGE_CONTENT", "delta") == ["Adding.", "It is 5."]
@@ -84,7 +85,7 @@ async def test_failed_calls(executor, model):
 )
 async def test_an_interrupt_in_a_message(executor, model, piece, kind):
     model.add([piece, Stall()])
-    wire = encoded(await turn(executor, each=interrupt_on(executor, kind)))
+    wire = encoded(await turn(executor, config=THINKING, each=interrupt_on(executor, kind)))
     assert wire[-1]["outcome"] == {"type": "cancelled"}
     assert wire[-1]["metadata"] == {"reason": "user_cancelled", "phase": "model"}
 

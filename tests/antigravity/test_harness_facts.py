@@ -5,7 +5,7 @@ import operator
 
 import pytest
 
-from tests.support import ADD, KEY, next_request, turn
+from tests.support import ADD, KEY, THINKING, next_request, turn
 from turnfsm.executor.testing import Call, Thought
 from turnfsm.fsm import ReasoningChunk, TextChunk, ToolCallComplete
 
@@ -76,7 +76,7 @@ async def test_words_pass_through_the_harness_unchanged(executor, model):
         " ",
     ]
     model.add(words)
-    events = await turn(executor)
+    events = await turn(executor, config=THINKING)
     assert events[:-1] == [
         ReasoningChunk(word.text) if isinstance(word, Thought) else TextChunk(word)
         for word in words

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import frame, in_order, next_request, turn
+from tests.support import THINKING, frame, in_order, next_request, turn
 from turnfsm.executor import Limits
 from turnfsm.executor.testing import Cut, HttpError, Pause, Raw, Thought
 
@@ -74,4 +74,4 @@ async def test_a_huge_error_page_is_cut_short(executor, model):
 
 async def test_reasoning_is_not_silence(make, model):
     model.add([*[Thought("hm"), Pause(0.1)] * 25, "ok"])
-    assert (await turn(make(limits=Limits(model_silence=2)))).response == "ok"
+    assert (await turn(make(limits=Limits(model_silence=2)), config=THINKING)).response == "ok"

@@ -7,6 +7,7 @@ import pytest
 from tests.support import (
     KEY,
     PNG,
+    THINKING,
     assistant,
     image,
     in_order,
@@ -103,7 +104,7 @@ async def test_an_error_carries_the_tokens_spent_so_far(executor, model):
 @pytest.mark.parametrize(("billed", "ending"), [(0, "ExecutorError"), (5, "TurnComplete")])
 async def test_empty_replies_are_not_tried_for_ever(executor, model, billed, ending):
     model.otherwise = lambda request: [Thought("hm"), Spend(10, billed)]
-    events = await turn(executor)
+    events = await turn(executor, config=THINKING)
     assert (len(events.of(ModelRetry)), events.kinds[-1]) == (2, ending)
     assert events.response is None if billed else events.error.code == "empty_response"
     await next_request(executor, model)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import ADD, KEY, assistant, next_request, turn, user
+from tests.support import ADD, KEY, THINKING, assistant, next_request, turn, user
 from turnfsm.executor import ExecutorConfig, Limits
 from turnfsm.executor.testing import Call, Gate, Spend, Stall, Thought
 from turnfsm.fsm import ReasoningChunk, TextChunk
@@ -15,7 +15,7 @@ async def test_text_and_reasoning_arrive_while_the_model_is_still_talking(execut
         if event == TextChunk("Hello"):
             gate.open()
 
-    events = await turn(executor, each=each)
+    events = await turn(executor, config=THINKING, each=each)
     assert events[:-1] == [ReasoningChunk("hm"), TextChunk("Hello"), TextChunk(" wörld")]
     assert events.response == "Hello wörld"
 

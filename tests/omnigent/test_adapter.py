@@ -63,7 +63,8 @@ async def next_request(runner, model):
 
 async def test_text_and_reasoning_after_a_retry(runner, model):
     model.add(HttpError(429), [Thought("Hm."), "It is ", "5."])
-    stream = await runner.turn("2 + 3?", instructions="Be brief.", model_override="gemini-x")
+    settings = {"model_override": "gemini-x", "reasoning": {"effort": "low"}}
+    stream = await runner.turn("2 + 3?", instructions="Be brief.", **settings)
     assert (stream.status, stream.text) == ("completed", "It is 5.")
     assert [event["delta"] for event in stream.of("response.reasoning_text.delta")] == ["Hm."]
     assert "gemini-x" in model.requests[-1].path

@@ -16,7 +16,7 @@ def is_dispatch(frame):
 async def test_a_turn_and_the_turn_after_a_failure(serve, make, model):
     client = await serve(make(limits=Limits(retries=0)))
     model.add([Thought("hm"), "Hi\n\u2028there", Spend(100, 5, 80, 2)], HttpError(500), "again")
-    stream = await client.turn("first")
+    stream = await client.turn("first", reasoning={"effort": "low"})
     assert stream.of("response.reasoning_text.delta")[0]["delta"] == "hm"
     assert (stream.text, stream[0]["response"]["status"]) == ("Hi\n\u2028there", "queued")
     assert stream.end["usage"] | {"model": ""} == {
