@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import gc
 import json
+import logging
 import random
 import re
 import tempfile
@@ -15,9 +16,10 @@ from collections import Counter
 
 import click
 import psutil
+from openai import AsyncOpenAI
 
 from tests.history.sent import OVERFLOW, VARIANTS, items, summarised
-from tests.support import build, harnesses, image, mcp_over_http, user
+from tests.support import KEY, build, harnesses, image, mcp_over_http, user
 from turnfsm.executor import ExecutorConfig, Limits, current_call
 from turnfsm.executor.testing import (
     Call,
@@ -280,6 +282,10 @@ async def run(backend, turns, sessions, seed, rounds=4, stalls=True):
         if backend.startswith("antigravity"):
             options |= {"builtin_tools": ["run_command", "view_file"], "workspace": folder}
             options["mcp_servers"] = [await stack.enter_async_context(mcp_over_http())]
+        else:  # with no pool: this client keeps a closed connection until its next request
+            headers = {"Connection": "close"}
+            client = AsyncOpenAI(api_key=KEY, base_url=model.url, default_headers=headers)
+            options["client"] = await stack.enter_async_context(client)
         helpers = set(psutil.Process().children())
         async with build(backend, model.url, approver=agree, **options) as executor:
             chaos = Chaos(seed, model, options.get("workspace"), stalls)
@@ -299,6 +305,7 @@ async def run(backend, turns, sessions, seed, rounds=4, stalls=True):
 @click.option("--sessions", default=50)
 @click.option("--seed", default=1)
 def main(backends, turns, sessions, seed):
+    logging.getLogger("turnfsm").setLevel(logging.ERROR)  # tools raise on purpose here
     for backend in backends:
         began = time.monotonic()
         tally, levels = asyncio.run(run(backend, turns, sessions, seed))
