@@ -35,6 +35,7 @@ $(OMNIGENT)/installed-$(FILES): pyproject.toml $(shell find $(PLUGIN)/src -name 
 test-omnigent: $(OMNIGENT)/installed-$(FILES)
 	$(OMNIGENT)/bin/mypy --config-file tests/omnigent/mypy.ini
 	$(OMNIGENT)/bin/pytest -q -n 2 tests/omnigent
+	$(OMNIGENT)/bin/pytest -q -n 2 tests/mcp_tools/test_calls.py tests/mcp_tools/test_servers.py
 
 test-wheel:
 	tests/wheel/run wheel "$$(tests/find-python 3.11 $(PYTHON))" ag-ui http openai databricks

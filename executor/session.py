@@ -9,6 +9,7 @@ from turnfsm.executor.scratch import Scratch
 from turnfsm.executor.store.log import SessionLog
 from turnfsm.executor.store.store import Store
 from turnfsm.executor.tasks import uninterrupted
+from turnfsm.executor.tools.mcp.connection import Connections
 from turnfsm.executor.turn.port import Backend, Conversation
 from turnfsm.fsm.causes import Failure
 from turnfsm.fsm.session import SessionMachine, SessionTrigger
@@ -28,11 +29,13 @@ class Session:
         store: Store,
         scratch: Scratch,
         observe: Callable[[Transition], None],
+        servers: Connections,
     ) -> None:
         self.key = key
         self.machine = SessionMachine(Wiring(lambda entry, event: None, observe, key))
         self.line: deque[Ticket] = deque()
         self.log: SessionLog | None = None
+        self.servers = servers
         self._conversation: Conversation | None = None
         self._backend = backend
         self._store = store
@@ -40,9 +43,9 @@ class Session:
 
     @property
     def is_worth_keeping(self) -> bool:
-        """Whether it has a conversation for a later turn, or entries that are yet to be stored."""
+        """Whether it has a conversation or servers for a later turn, or entries to be stored."""
         owes = bool(self.log and self.log.unwritten)
-        return self.key is not None and (owes or not self.machine.is_closed)
+        return self.key is not None and (owes or bool(self.servers) or not self.machine.is_closed)
 
     async def load(self) -> SessionLog:
         self.log = self.log or await self._store.hold(self.key)
@@ -62,8 +65,11 @@ class Session:
             await self._conversation.halt()
 
     async def release(self, *, erase: bool = False) -> None:
-        """Frees the conversation and the lock. A later turn loads the session again."""
+        """Frees the conversation, the servers and the lock. A later turn loads it again."""
+        servers = self.servers.close()
         await self._close_conversation()
+        if self.key is not None:  # otherwise a turn's ending is waiting
+            await servers.wait()
         self.machine.fire(SessionTrigger.RELEASE)
         log, self.log = self.log, None
         if self.key is not None and erase:

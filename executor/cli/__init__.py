@@ -66,7 +66,7 @@ def chat(
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", default=8000, show_default=True)
 @click.option("--token", envvar="TURNFSM_TOKEN", help="Or TURNFSM_TOKEN. By default one is made.")
-@click.option("--ask-approval", is_flag=True, help="Ask clients to approve built-in tools' calls.")
+@click.option("--ask-approval", is_flag=True, help="Ask clients to approve built-in and MCP calls.")
 @click.option("--ask-policy", is_flag=True, help="Ask clients for policy verdicts.")
 def serve(
     host: str, port: int, token: str | None, ask_approval: bool, ask_policy: bool, **options: Any

@@ -14,7 +14,7 @@ from prompt_toolkit.output import create_output
 
 from turnfsm import fsm
 from turnfsm.executor.base import Executor
-from turnfsm.executor.callbacks import invoke
+from turnfsm.executor.callbacks import current_call, invoke, is_mcp_call
 from turnfsm.executor.cli.show import printable, usage_line
 from turnfsm.executor.tasks import Tasks
 from turnfsm.mapping.results import to_json
@@ -38,6 +38,8 @@ class Chat:
         self._show = _show_json if as_json else self._show_text
         self._in_mid_line = False
         self._interrupts = Tasks()
+        self._asking = asyncio.Lock()  # calls run side by side, but there is one terminal
+        self._held: list[fsm.Event] = []  # they would be written over a question
         self._terminal: PromptSession[str] | None = None
         if sys.stdin.isatty():
             output = create_output(sys.stderr)
@@ -63,7 +65,10 @@ class Chat:
         async for event in self._executor.run_turn(
             prompt, None, self._system, session_id=self._key, approver=self._approve
         ):
-            self._show(event)
+            if self._asking.locked():
+                self._held.append(event)
+            else:
+                self._show(event)
         loop.remove_signal_handler(signal.SIGINT)
         return _EXIT_STATUS[type(event)]
 
@@ -73,10 +78,20 @@ class Chat:
     async def _approve(self, name: str, args: dict[str, Any]) -> bool:
         if self._approve_all or self._terminal is None:
             return self._approve_all
-        # What was typed before the question cannot be its answer.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        clear_typeahead(self._terminal.app.input)
-        answer = await self._read(f"Allow {printable(name)}? [y/N] ")
+        call = current_call()
+        if call and call.server:
+            name = f"{name} on {call.server}"
+        if is_mcp_call() or self._asking.locked():  # its request need not be the line above
+            name = f"{name} {to_json(args)}"
+        async with self._asking:
+            # What was typed before the question cannot be its answer.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            clear_typeahead(self._terminal.app.input)
+            try:
+                answer = await self._read(f"Allow {printable(name)}? [y/N] ")
+            finally:
+                while self._held:
+                    self._show(self._held.pop(0))
         return (answer or "").strip().lower() in ("y", "yes")
 
     async def _read(self, question: str) -> str | None:
@@ -102,6 +117,8 @@ class Chat:
             case fsm.ToolCallComplete(name, status, result, error):
                 outcome = " ".join(filter(None, [error, "" if result is None else to_json(result)]))
                 self._note(f"{name}: {status}: {outcome[:_LONGEST_RESULT]}", "cyan")
+            case fsm.ToolProgress(name, value):
+                self._note(f"{name}: {to_json(value)[:_LONGEST_RESULT]}", "cyan")
             case fsm.ModelRetry(reason):
                 self._note(f"retrying: {reason[:_LONGEST_RESULT]}", "yellow")
             case fsm.CompactionComplete():

@@ -22,6 +22,7 @@ _OPTIONS = [
     click.option("--api", help="'chat' for a Chat Completions server, such as Ollama."),
     click.option("--tool", "builtin_tools", multiple=True, help="Switch on a built-in tool."),
     click.option("--workspace", type=click.Path(exists=True, file_okay=False), help="Its folder."),
+    click.option("--mcp-config", type=click.Path(), help="A JSON file of mcpServers."),
     click.option("--state-dir", type=click.Path(file_okay=False), help="Where to keep sessions."),
 ]
 
@@ -43,6 +44,10 @@ def needs_extra(name: str) -> Iterator[None]:
 
 def build_executor(backend: str, **options: Any) -> "Executor":
     given = {name: value for name, value in options.items() if value}
+    if "mcp_config" in given:
+        from turnfsm.executor.cli.mcp_file import read_servers
+
+        given["mcp_servers"] = read_servers(given.pop("mcp_config"))
     if backend == "antigravity":
         from turnfsm.executor.antigravity import AntigravityExecutor
 

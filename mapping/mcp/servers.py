@@ -1,7 +1,7 @@
 """A host's MCP servers, as the SDK's objects or in the `mcpServers` form, checked."""
 
-import os
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_snake
 from turnfsm.mapping.errors import invalid
 
 McpServers = Sequence[BaseModel | Mapping[str, Any]] | Mapping[str, Any]
-_Seconds = Annotated[float, msgspec.Meta(gt=0)]
+_MONTH = 31 * 24 * 3600
+_Seconds = Annotated[float, msgspec.Meta(gt=0, le=_MONTH)]
 
 _SYNONYMS = {
     "server_url": "url",
@@ -35,7 +36,7 @@ class Server(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     timeout: _Seconds = 30
     sse_read_timeout: _Seconds = 300
     terminate_on_close: bool = True
-    timeout_seconds: Annotated[float, msgspec.Meta(ge=0)] = 0
+    timeout_seconds: Annotated[float, msgspec.Meta(ge=0, le=_MONTH)] = 0
     enabled_tools: frozenset[str] | None = None
     disabled_tools: frozenset[str] = frozenset()
     shared: bool = False
@@ -85,8 +86,14 @@ def _parse(given: object, name: str | None) -> Server:
         if (kind := fields.pop("type", None)) not in _TYPES:
             raise ValueError(f"its type is {kind!r}, but only 'stdio' and 'http' are supported")
         fields = {_SYNONYMS.get(k, k): v for k, v in fields.items() if k not in _IGNORED}
-        plain = msgspec.to_builtins({**fields, "name": name}, enc_hook=os.fspath)
-        return msgspec.convert(plain, Server)
+        plain = msgspec.to_builtins({**fields, "name": name}, enc_hook=_path_text)
+        return msgspec.convert(plain, Server, strict=False)
     except (ValueError, TypeError, msgspec.ValidationError) as error:
         which = "An MCP server" if name is None else f"The MCP server {name!r}"
         raise invalid(f"{which} cannot be used: {error}.") from None
+
+
+def _path_text(value: object) -> str:
+    if not isinstance(value, PurePath):
+        raise TypeError(f"a setting cannot be of type {type(value).__name__}")
+    return str(value)

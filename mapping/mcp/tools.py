@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from turnfsm.mapping.arguments import checker_for
+from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.schemas import to_schema_json
 from turnfsm.mapping.settings import ToolSpec
 
@@ -25,11 +26,14 @@ def model_name(server: str, tool: str, taken: Container[str]) -> str:
 
 
 def tool_spec(listed: Mapping[str, Any]) -> ToolSpec:
-    """Under the tool's own name. Raises `Failure` if its schema is bad."""
+    """Under the tool's own name. Raises `Failure` if it cannot be called."""
     name, schema = listed["name"], listed.get("inputSchema") or {}
+    execution = listed.get("execution")
+    if isinstance(execution, dict) and execution.get("taskSupport") == "required":
+        raise invalid(f"{name!r} runs only as an MCP task, which is not supported.")
     if isinstance(schema, dict):
         schema = {"type": "object", "properties": {}, **schema}  # OpenAI insists on both
-    schema_json = to_schema_json(schema, "Its schema")
+    schema_json = to_schema_json(schema, f"The schema of {name!r}")
     checker_for(schema_json, name)
     return ToolSpec(name, str(listed.get("description") or listed.get("title") or ""), schema_json)
 

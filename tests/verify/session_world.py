@@ -10,6 +10,8 @@ from tests.verify.search import Reached, explore, require
 from turnfsm.executor.scratch import Scratch
 from turnfsm.executor.session import Session
 from turnfsm.executor.store.store import Store
+from turnfsm.executor.tasks import Tasks
+from turnfsm.executor.tools.mcp.connection import Connections
 from turnfsm.fsm import ErrorCode, Failure
 from turnfsm.fsm.session import SessionState
 
@@ -69,7 +71,10 @@ def check():
     async def replay(trace):
         books, scratch = Books(), Scratch()
         store = Store(None, scratch)
-        session = Session("key", books, store, scratch, lambda m: moves.add((m[0], *m[4:7])))
+        servers = Connections(Tasks())
+        session = Session(
+            "key", books, store, scratch, lambda m: moves.add((m[0], *m[4:7])), servers
+        )
         try:
             for action in trace:
                 await act(session, books, *action)

@@ -61,6 +61,7 @@ class Client:
                     **unlimited,
                 )
             incoming, self._outgoing, *_ = await stack.enter_async_context(transport)
+            stack.push_async_callback(incoming.aclose)
             sender, receiver = anyio.create_memory_object_stream[Any]()
             self._group = await stack.enter_async_context(anyio.create_task_group())
             stack.callback(self._group.cancel_scope.cancel)
@@ -70,7 +71,10 @@ class Client:
             yield
 
     async def initialize(self) -> None:
-        offered = (await self._session.initialize()).capabilities
+        try:
+            offered = (await self._session.initialize()).capabilities
+        except _NO_REPLY as error:
+            raise ConnectionError(str(error)) from None
         self._has_tools = offered.tools is not None or offered.resources is None
         self.has_resources = offered.resources is not None
 

@@ -45,6 +45,7 @@ class Connection:
         self._over: asyncio.Future[None] = loop.create_future()
         self._fault: BaseException | None = None
         self._stderr = b""
+        self._listed: list[dict[str, Any]] = []
         # In a new context, or they would keep the first turn's for as long as the server runs.
         self.running = contextvars.Context().run(tasks.start, self._run())
         self.starting = contextvars.Context().run(tasks.start, self._start())
@@ -93,7 +94,9 @@ class Connection:
 
     async def _list_tools(self) -> None:
         listed = await self.ask(self.client.list_tools())
-        specs = {}
+        if listed == self._listed:
+            return
+        self._listed, specs = listed, {}
         for tool in listed:
             try:
                 if self.server.offers(tool["name"]):
@@ -118,8 +121,10 @@ class Connection:
             return None
         except TimeoutError:
             why = f"it did not answer in {self._patience:g} s (timeout_seconds)"
+        except ConnectionError:
+            why = ""  # the transport will tell
         except Exception as error:
-            why = "" if self._over.done() else describe(error)
+            why = describe(error)
         self.close()
         await asyncio.wait([self.running])
         why = (self._connected.done() and self.client.http_error) or why
