@@ -153,7 +153,8 @@ def responses_items(request: ModelRequest, ledger: Ledger) -> None:
     seen = set()
     for index, (item, following) in enumerate(pairwise([*request.history, {"role": "user"}])):
         kind, given = item.get("type", "message"), item.get("id")
-        if given and not given.startswith(prefix := _ID_PREFIXES.get(kind, "")):
+        prefix = "" if ledger.is_trusting else _ID_PREFIXES.get(kind, "")
+        if given and not given.startswith(prefix):
             message = f"Invalid 'input[{index}].id': expected an ID that begins with '{prefix}'."
             raise Refusal(message, f"input[{index}].id", "invalid_value")
         if given and given in seen:
@@ -163,7 +164,7 @@ def responses_items(request: ModelRequest, ledger: Ledger) -> None:
             if not ledger.has_sealed(sealed):
                 message = f"The encrypted content for item {given} could not be verified."
                 raise Refusal(message, code="invalid_encrypted_content")
-        elif kind in ("reasoning", "item_reference") and given not in ledger.stored:
+        elif kind in ("reasoning", "item_reference") and not ledger.has_stored(given):
             advice = "Items are not persisted when `store` is set to false."
             raise Refusal(f"Item with id '{given}' not found. {advice}", "input", status=404)
         if kind == "reasoning" and following.get("role") == "user":

@@ -64,6 +64,10 @@ class ScriptedModel:
         """Plays another server from now on, or with `None` Google's and OpenAI's own."""
         self._services = services_named(service)
 
+    def trust_tokens(self) -> None:
+        """For a history from elsewhere: takes any signature, encrypted reasoning or item id."""
+        self._ledger.is_trusting = True
+
     async def _answer(self, http: web.Request) -> web.StreamResponse:
         headers = {name.lower(): value for name, value in http.headers.items()}
         request = ModelRequest(http.path, headers, json.loads(data := await http.read()))

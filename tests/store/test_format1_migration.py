@@ -63,6 +63,11 @@ asyncio.run(turn(build("antigravity", url, state_dir=state_dir), session_id=key)
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 
 
+@pytest.fixture(autouse=True)
+def trust_the_samples(model):
+    model.trust_tokens()
+
+
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state"
