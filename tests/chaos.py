@@ -155,7 +155,7 @@ class Chaos:
         (upset,) = rng.choices(list(upsets), list(upsets.values()))
         slow, approve = rng.random() < 0.15, rng.random() < 0.3
         attach, deny = rng.random() < 0.1, rng.random() < 0.03
-        extra, events = {"compaction_threshold": THRESHOLD}, []
+        extra, events = {"compaction_threshold": THRESHOLD, "reasoning_effort": "low"}, []
         if rng.random() < 0.1:
             extra["response_schema"] = SCHEMA
             answer = Call("finish", {"tag": tag}) if self.workspace else json.dumps({"tag": tag})
@@ -294,6 +294,7 @@ async def run(backend, turns, sessions, seed, rounds=4, stalls=True):
                 for connection in model._runner.server.connections:
                     connection.force_close()  # or the size of an idle pool would pass for a leak
                 levels.append(await at_rest(helpers, levels and levels[0]))
+    assert not model.refusals, set(model.refusals)
     first, last = levels[0], levels[-1]
     assert last["objects"] < first["objects"] * 1.05 and last["MiB"] < first["MiB"] * 1.2, levels
     return chaos.tally, levels

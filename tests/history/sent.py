@@ -85,7 +85,7 @@ def _responses(entry):
         yield "call", json.loads(entry["arguments"]), entry["call_id"]
     elif entry.get("type") == "function_call_output":
         yield "result", entry["output"], entry["call_id"]
-    else:
+    elif entry.get("type") != "reasoning":
         yield from _content(entry)
 
 

@@ -366,6 +366,7 @@ def world(tmp_path):
         for executor in made.executors.values():
             runner.run(executor.close())
         runner.run(made.model.__aexit__())
+    assert not made.model.refusals
 
 
 def explore(world, sessions, phases=(Phase.generate,)):
