@@ -11,7 +11,7 @@ from omnigent.llms._usage_observer import add_observer
 from omnigent.runtime.harnesses._executor_adapter import ExecutorAdapter
 
 from tests.omnigent.runner import is_dispatch, serving
-from tests.support import ADD, assistant, harnesses, in_order, shown, user
+from tests.support import ADD, assistant, harnesses, in_order, user
 from turnfsm import fsm
 from turnfsm.executor import Limits
 from turnfsm.executor.omnigent import OmnigentExecutor
@@ -58,7 +58,7 @@ async def next_request(runner, model):
     model.add("still here")
     stream = await runner.turn("the next prompt")
     assert (stream.status, stream.text) == ("completed", "still here")
-    return shown(model.requests[-1])
+    return model.requests[-1].text
 
 
 async def test_text_and_reasoning_after_a_retry(runner, model):
@@ -99,7 +99,7 @@ async def test_a_policy_decides_on_a_built_in(reader, model, verdict, runs):
     stream = await reader.turn(tools=TOOLS, output="5", verdicts={"PHASE_TOOL_CALL": verdict})
     assert stream.phases == ["PHASE_LLM_REQUEST", "PHASE_TOOL_CALL"]
     assert stream.of("policy_evaluation.requested")[1]["data"]["name"] == "view_file"
-    assert ("the secret" in shown(model.requests[-1])) == runs
+    assert ("the secret" in model.requests[-1].text) == runs
     calls = {(call["call_id"], call["name"]) for call in stream.items("function_call")}
     results = {item["call_id"]: item["output"] for item in stream.items("function_call_output")}
     by_name = {name: results[call_id] for call_id, name in calls}
@@ -128,7 +128,7 @@ async def test_a_policy_asks_the_user(reader, model, action, status):
     model.otherwise = lambda request: "still here"
     model.replies.clear()
     assert (await reader.turn("the next prompt")).text == "still here"
-    assert ("the secret" in shown(model.requests[-1])) == (action == "accept")
+    assert ("the secret" in model.requests[-1].text) == (action == "accept")
 
 
 async def test_omnigent_cannot_overrule_the_executors_own_checks(host, model):
@@ -209,7 +209,7 @@ async def test_a_whole_transcript_is_sent_once(runner, model):
     await runner.turn([{"type": "message", **message} for message in messages])
     messages += [assistant("the first answer"), user("the next prompt")]
     await runner.turn([{"type": "message", **message} for message in messages])
-    assert in_order(shown(model.requests[1]), *(message["content"] for message in messages))
+    assert in_order(model.requests[1].text, *(message["content"] for message in messages))
 
 
 def test_compaction_is_translated():
