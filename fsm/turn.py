@@ -73,6 +73,7 @@ class Turn(Model[TurnState, TurnTrigger]):
         self.continue_turn = False
         self._words = Words()
         self._phase = "model"
+        self._reply_tokens = 0  # without those of summaries and sub-agents
         self._secrets = secrets
 
     @property
@@ -122,9 +123,8 @@ class Turn(Model[TurnState, TurnTrigger]):
     # Guards.
 
     def answered(self, cause: Cause | None) -> bool:
-        billed = self.usage and self.usage["output_tokens"]
         return cause is None and bool(
-            self._words.said or self.calls or billed or self.output is not NULL
+            self._words.said or self.calls or self._reply_tokens or self.output is not NULL
         )
 
     def called_off(self, cause: Cause | None) -> bool:
@@ -153,6 +153,10 @@ class Turn(Model[TurnState, TurnTrigger]):
     def _bill(self, usage: Usage | None, duration_ms: float) -> Entry:
         self.usage = add_usage(self.usage, usage)
         return entries.Billed(usage, duration_ms)
+
+    def _bill_reply(self, usage: Usage | None, duration_ms: float) -> Entry:
+        self._reply_tokens += usage["output_tokens"] if usage else 0
+        return self._bill(usage, duration_ms)
 
     def _charge(self, usage: Usage) -> Entry:
         self.usage = add_usage(usage, self.usage)  # the model and the context stay our own
@@ -229,7 +233,7 @@ TURN = Turn.table = Table[S, T](
         Row(S.STREAMING,   T.TEXT,      S.STREAMING,  Turn._text,      TextChunk),
         Row(S.STREAMING,   T.REASONING, S.STREAMING,  Turn._reasoning, ReasoningChunk),
         Row(S.STREAMING,   T.WITHDRAW,  S.STREAMING,  Turn._withdraw,  TextWithdrawn),
-        Row(S.STREAMING,   T.BILL,      S.STREAMING,  Turn._bill,      ModelCallComplete),
+        Row(S.STREAMING,   T.BILL,      S.STREAMING,  Turn._bill_reply, ModelCallComplete),
         Row(S.STREAMING,   T.RETRY,     S.STREAMING,  Turn._retry,     ModelRetry),
         Row(S.STREAMING,   T.REPLY,     S.STREAMING,  Turn._reply),
         Row(S.STREAMING,   T.CALL,      S.STREAMING,  Turn._call),

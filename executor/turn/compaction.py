@@ -11,6 +11,7 @@ from turnfsm.fsm.messages import Message
 from turnfsm.fsm.turn import Turn, TurnTrigger
 from turnfsm.mapping.history import summaries
 from turnfsm.mapping.history.fold import History
+from turnfsm.mapping.providers.errors import is_overflow
 from turnfsm.mapping.providers.reader import Piece
 from turnfsm.mapping.settings import AgentSpec, Extras
 
@@ -65,7 +66,7 @@ async def _summarise(lines: list[summaries.Line], model: Model, agent: AgentSpec
 def _is_too_long(failure: Failure) -> bool:
     # On a local server, a reply is cut off when it fills the rest of the context.
     is_cut_off = failure.code == ErrorCode.LIMIT_EXCEEDED and "max_tokens" in str(failure)
-    return is_cut_off or failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED
+    return is_cut_off or is_overflow(failure)
 
 
 async def _ask(request: Message, model: Model, agent: AgentSpec) -> str:

@@ -25,6 +25,7 @@ from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.history.context import context, turn_start
 from turnfsm.mapping.history.fold import History
 from turnfsm.mapping.history.rejections import exclusions
+from turnfsm.mapping.providers.errors import is_overflow
 from turnfsm.mapping.providers.reader import Reply
 from turnfsm.mapping.providers.replies import to_entry
 from turnfsm.mapping.settings import AgentSpec
@@ -75,7 +76,7 @@ class AgentLoop:
         """What must change, for the session's next request not to be refused too."""
         api, index = self._model.protocol.api, self._summary_on_trial
         changes: list[Entry] = [*exclusions(self._history, self._sent, api, str(failure))]
-        if index is not None and failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED:
+        if index is not None and is_overflow(failure):
             changes.append(Edited(index, index + 1))  # the history was not what was too long
         return changes
 
@@ -111,8 +112,7 @@ class AgentLoop:
         try:
             return await self._reply()
         except Failure as failure:
-            overflows = failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED
-            if not (overflows and self._agent.extras.compact_on_overflow):
+            if not (is_overflow(failure) and self._agent.extras.compact_on_overflow):
                 raise
             if (index := await compact()) is None:
                 raise

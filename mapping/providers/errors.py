@@ -92,6 +92,18 @@ class NoQuota(Failure):
         super().__init__(ErrorCode.LIMIT_EXCEEDED, message)
 
 
+class TooLarge(Failure):
+    """In bytes, as a few photos can be."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.INVALID_REQUEST, message, rejected=True)
+
+
+def is_overflow(failure: Failure) -> bool:
+    """Whether a shorter history might be taken."""
+    return failure.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED or isinstance(failure, TooLarge)
+
+
 def from_response(status: int, headers: Mapping[str, str], body: str) -> Failure:
     try:
         error = _error_in(json.loads(body))
@@ -157,6 +169,8 @@ def _classify(status: int | None, text: str, error: dict[str, Any], delay: float
         return Failure(ErrorCode.AUTHENTICATION_ERROR, message)
     if _BAD_TEMPLATE.search(message):
         return Failure(ErrorCode.INVALID_REQUEST, message)
+    if status == 413 or "payload size exceeds" in message:
+        return TooLarge(message)
     if _UNREADABLE.search(message):
         return Failure(ErrorCode.INVALID_REQUEST, message, rejected=True)
     if _FILTERED.search(message) and (status or 0) < 500:

@@ -1,9 +1,9 @@
 """tests/history has the rest: overflows, failures and a small model's context."""
 
 from tests.history.sent import note, story, summarised
-from tests.support import next_request, start, turn
+from tests.support import PNG, image, next_request, start, turn, user
 from turnfsm.executor import ExecutorConfig
-from turnfsm.executor.testing import Call, Gate, Spend
+from turnfsm.executor.testing import Call, Gate, HttpError, Spend
 from turnfsm.fsm import CompactionComplete
 
 SMALL = ExecutorConfig("m", {"compaction_threshold": 100})
@@ -51,3 +51,18 @@ async def test_a_stopped_compaction_changes_nothing_and_is_done_next_turn(execut
     await turn(executor, "u3", config=SMALL)
     assert summarised(model.requests[2]) == [("user", "u1"), ("assistant", "a1"), ("user", "u2")]
     assert story(model.requests[3]) == "gist u3"
+
+
+async def test_photos_that_pile_up_past_the_size_of_a_request_are_compacted(executor, model):
+    model.otherwise = lambda request: HttpError(413) if request.text.count(PNG) > 2 else "seen"
+    turns = [await turn(executor, [user([image()])]) for _ in range(4)]
+    assert [events.response for events in turns] == ["seen"] * 4
+    assert ["CompactionComplete" in events.kinds for events in turns] == [False, False, True, False]
+
+
+async def test_a_summary_is_no_answer(executor, model):
+    model.add("first", "the summary")
+    model.otherwise = lambda request: Spend(10, 0)
+    await turn(executor)
+    events = await turn(executor, config=ExecutorConfig(extra={"compaction_threshold": 1}))
+    assert "CompactionComplete" in events.kinds and events.error.code == "empty_response"
