@@ -70,10 +70,10 @@ class HarnessConversation:
         played = await self._on_a_link(partial(Link.call, call=call))
         link, hook = self._link, played.pre_hook
         assert link
-        name, arguments, server = builtins.event_name(call.name), call.arguments, None
+        name, arguments = builtins.event_name(call.name), call.arguments
         if hook:
-            name, arguments, server = hook.call.name, to_json(hook.call.args), hook.call.server_name
-        if not (announced := port.turn.call(call.id, name, arguments, server)):
+            name, arguments = hook.call.name, to_json(hook.call.args)
+        if not (announced := port.turn.call(call.id, name, arguments)):
             return
         played.call = announced
         refusal = await port.admit(announced, partial(self._guard, played, link))
@@ -112,7 +112,7 @@ class HarnessConversation:
     def _guard(self, played: PlayedCall, link: Link, arguments: str) -> Outcome | None:
         call, options = played.call, self._options
         assert call
-        if not call.server and call.name in builtins.BUILTINS:
+        if call.name in builtins.BUILTINS:
             assert options.workspace
             if call.name == "run_command" and options.enable_sandbox and link.no_sandbox:
                 return blocked(f"No command may run, as there is no sandbox: {link.no_sandbox}")

@@ -31,7 +31,6 @@ BUILTINS = {
     "edit_file": Builtin("replace_file_content", "TargetFile", needs_approver=True),
     "run_command": Builtin("run_command", "Cwd", needs_approver=True),
 }
-MCP_RESOURCE_TOOLS = ("list_resources", "read_resource")  # they come with any MCP server
 
 _NO_HOOKS = "it fires no hooks, so its calls could be neither announced nor approved"
 _SUBAGENTS = "a subagent's hook can carry another call's arguments, so approvals would be wrong"
@@ -65,8 +64,6 @@ def outcome_of_step(step: Step) -> Outcome:
     name, details = (
         (step.tool_calls[0].name, step.tool_calls[0].args) if step.tool_calls else ("", {})
     )
-    if step.tool_calls and step.tool_calls[0].server_name:  # it may bear a built-in's name
-        return Outcome(ToolCallStatus.SUCCESS)
     if name == "run_command":
         return _outcome_of_command(details)
     if name in ("edit_file", "create_file"):
@@ -78,17 +75,15 @@ def outcome_of_step(step: Step) -> Outcome:
     return Outcome(ToolCallStatus.SUCCESS)
 
 
-def outcome_of_hook(result: ToolResult, *, builtin: bool) -> Outcome:
+def outcome_of_hook(result: ToolResult) -> Outcome:
     if result.error:
         return failed(result.error)
     # Its step says the same, but a stop or a lost harness can come first.
-    if builtin and result.name == "run_command" and str(result.result).startswith("{"):
+    if result.name == "run_command" and str(result.result).startswith("{"):
         return _outcome_of_command(json.loads(result.result))
-    if builtin and result.name in ("list_directory", "search_directory", "find_file"):
+    if result.name in ("list_directory", "search_directory", "find_file"):
         return Outcome(ToolCallStatus.SUCCESS, as_json(json.loads(result.result)))
-    # For the other built-ins, and an MCP tool that returns nothing, it is only a caption.
-    caption = builtin or str(result.result).startswith(f'Calling MCP tool "{result.name}" on')
-    return Outcome(ToolCallStatus.SUCCESS, as_json(None if caption else result.result))
+    return Outcome(ToolCallStatus.SUCCESS)  # the others' result is only a caption
 
 
 def _outcome_of_command(details: dict[str, Any]) -> Outcome:
@@ -103,7 +98,7 @@ def _outcome_of_command(details: dict[str, Any]) -> Outcome:
 
 def with_report(call: ToolCall, hook: Outcome, report: Report) -> Outcome:
     result = hook.result
-    if call.name == "view_file" and not (hook.error or call.server or report.attachments):
+    if call.name == "view_file" and not (hook.error or report.attachments):
         result = as_json({"text": "\n".join(_NUMBERED_LINE.findall(report.text))})
     return evolve(hook, result=result, report=report.text, attachments=report.attachments)
 
@@ -121,17 +116,8 @@ def _hunk(block: dict[str, Any]) -> str:
     return "".join(f"{line}\n" for line in [header, *lines[first:end]])
 
 
-def is_hookless(call: ToolCall) -> bool:
-    """MCP's resource tools fire no outcome hook, and need show no step unless they fail."""
-    return call.server is None and call.name in MCP_RESOURCE_TOOLS
-
-
 def is_detached(report: Report) -> bool:
     return report.text.startswith("Tool is running as a background task")
-
-
-def is_failure(report: Report) -> bool:
-    return report.text.startswith("Encountered error in")
 
 
 def opens_terminal(call: Call) -> bool:

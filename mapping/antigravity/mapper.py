@@ -75,9 +75,7 @@ class StepMapper:
             case OutcomeHook() if (
                 played := self._calls.get(signal.result.id or "")
             ) and played.call:
-                played.hook = builtins.outcome_of_hook(
-                    signal.result, builtin=not played.call.server
-                )
+                played.hook = builtins.outcome_of_hook(signal.result)
                 self._conclude(played)
             case Report() if played := self._calls.get(signal.call_id):
                 played.report = signal
@@ -104,7 +102,7 @@ class StepMapper:
             self._say(step.thinking_delta, is_reasoning=True)
             self._say(step.content_delta, is_reasoning=False)
             return
-        # A resource tool's step names no tool, and can be late. It counts only once it has failed.
+        # A step that names no tool may be a late one, so it counts only once it has failed.
         if step.step_index > self._newest_step and (step.tool_calls or has_failed):
             self._newest_step = step.step_index
             if self.current and self.current.awaits_step:
@@ -141,6 +139,4 @@ class StepMapper:
         elif played.hook:
             call.fire(CallTrigger.HOOK, builtins.with_report(call, played.hook, report))
         else:  # the harness waits for its hooks before it reports, so none is due
-            if builtins.is_hookless(call) and not builtins.is_failure(report):
-                call.fire(CallTrigger.STEP, Outcome(ToolCallStatus.SUCCESS))
             call.fire(CallTrigger.SETTLE, report.text)

@@ -93,7 +93,7 @@ def no_sandbox(opened: bytes) -> str | None:
 def parse(frame: bytes) -> Signal | None:
     event = _decode(frame)
     if update := event.get("stepUpdate"):
-        return _step(update)
+        return LocalConnectionStep.from_dict(_snake_keys(update))
     if request := event.get("callHookRequest"):
         return _hook(request)
     if error := event.get("trajectoryStateUpdate", {}).get("error"):
@@ -101,18 +101,11 @@ def parse(frame: bytes) -> Signal | None:
     return None
 
 
-def _step(update: dict[str, Any]) -> types.Step:
-    if mcp := update.get("mcpTool"):
-        mcp.pop("argumentsJson", None)  # the pre-tool hook gives them, and the SDK may choke
-    return LocalConnectionStep.from_dict(_snake_keys(update))
-
-
 def _hook(request: dict[str, Any]) -> Signal:
     request_id = request["requestId"]
     if pre := request.get("preToolArgs"):
         args = json.loads(pre.get("argumentsJson") or "null") or {}
-        server = pre.get("serverName") or None
-        call = types.ToolCall(name=pre["toolName"], args=args, id=pre["callId"], server_name=server)
+        call = types.ToolCall(name=pre["toolName"], args=args, id=pre["callId"])
         return PreHook(request_id, call)
     post = request.get("postToolArgs") or request["onToolErrorArgs"]
     failed = "onToolErrorArgs" in request

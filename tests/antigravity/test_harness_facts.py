@@ -24,9 +24,9 @@ WIRE_FIELDS = {
     "InputEvent": "userInput callHookResponse haltRequest",
     "CallHookResponse": "requestId preToolResult emptyResult",
     "OutputEvent": "stepUpdate callHookRequest trajectoryStateUpdate",
-    "StepUpdate": "mcpTool source stepIndex textDelta thinkingDelta",
+    "StepUpdate": "source stepIndex textDelta thinkingDelta",
     "CallHookRequest": "preToolArgs postToolArgs onToolErrorArgs",
-    "PreToolArgs": "toolName argumentsJson serverName callId",
+    "PreToolArgs": "toolName argumentsJson callId",
 }
 
 

@@ -58,9 +58,9 @@ class Mapped(Bench):
         for signal in signals:
             self.mapper.feed(signal)
 
-    def announce(self, call_id="a", name="run_command", server=None):
+    def announce(self, call_id="a", name="run_command"):
         played = self.mapper.expect_call(call_id)
-        played.call = self.turn.call(call_id, name, "{}", server)
+        played.call = self.turn.call(call_id, name, "{}")
         played.call.fire(CallTrigger.TAKE)
         return played
 
@@ -193,21 +193,14 @@ def test_a_call_in_the_background_holds_up_others_until_its_step_is_in(mapped):
     ]
 
 
-@pytest.mark.parametrize(("server", "completes"), [(None, True), ("with such a tool", False)])
-def test_a_resource_tool_needs_no_step_to_succeed(mapped, server, completes):
-    mapped.start(name="list_resources", server=server)
-    mapped.feed(Report("a", "[]"))
-    assert mapped.outcomes == [("a", "success", None)] * completes
-
-
 @pytest.mark.parametrize("earlier", [[], [nameless_step(1, DONE), nameless_step(2)]])
-def test_a_resource_tool_fails_by_a_step_that_may_have_begun_before(mapped, earlier):
-    mapped.start(name="read_resource")
-    mapped.feed(Report("a", FAILED), *earlier, step(2, ERROR, error="no such resource"))
-    assert mapped.outcomes == [("a", "error", "no such resource")]
+def test_a_call_fails_by_a_nameless_step_that_may_have_begun_before(mapped, earlier):
+    mapped.start(name="view_file")
+    mapped.feed(Report("a", FAILED), *earlier, step(2, ERROR, error="no such file"))
+    assert mapped.outcomes == [("a", "error", "no such file")]
 
 
-def test_a_late_step_of_a_resource_tool_is_not_the_next_calls(mapped):
+def test_a_late_nameless_step_is_not_the_next_calls(mapped):
     played = mapped.start()
     mapped.feed(nameless_step(1, DONE), command_step(2))
     assert played.step_index == 2

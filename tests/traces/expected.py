@@ -36,11 +36,6 @@ def printed(line, output, **options):
     return command(line, "success", {"exit_code": 0, "output": output}, **options)
 
 
-def resource(name, *outcome):
-    args = {"ServerName": "shop", "Uri": f"shop://{name}"}
-    return Tool("read_resource", args, *outcome, via="step")
-
-
 FOLDER = {"directory_path": "file:///workspace"}
 LISTED = ran(
     "list_directory", LIST, result={**FOLDER, "results": [{"file_size": "6", "name": "a.txt"}]}
@@ -53,13 +48,10 @@ VIEWED = ran(
 EDITED = ran(
     "edit_file", EDIT, result={"path": "/workspace/a.txt", "diff": "@@ line 1 @@\n-alpha\n+omega\n"}
 )
-TEA = Tool("price", {"item": "tea"}, result="tea costs 3", server="shop")
 NOT_ABSOLUTE = Containing("must be an absolute path")
 NOT_APPROVED = "The user did not approve this call."
 NOT_FOUND = Containing("target content not found")
 NO_FILE = Containing("missing.txt does not exist")
-NO_RESOURCE = Containing("Unknown resource: shop://missing")
-NO_JAM = Containing("no jam in stock")
 
 EXPECTED = {
     "text": [TextChunk("Hello, world."), TurnComplete("Hello, world.")],
@@ -115,14 +107,6 @@ EXPECTED = {
         TextChunk("Waiting. Done."),
         TurnComplete("Waiting. Done."),
     ],
-    "mcp": [Tool("price", {"item": "jam"}, "error", error=NO_JAM, server="shop"), TEA, *done()],
-    "mcp_resources": [
-        Tool("list_resources", {"ServerName": "shop"}, via="step"),
-        resource("hours"),
-        resource("missing", "error", None, NO_RESOURCE),
-        TEA,
-        *done(),
-    ],
 }
 
 LISTING, FILE, CHANGE = Containing('"name":"a.txt"'), Containing("1: alpha"), Containing("+omega")
@@ -135,6 +119,4 @@ TOLD = {
     "refusal": [NOT_APPROVED, Containing("code 0.\nOutput:\nok")],
     "command_exits_3": [Containing("code 3.\nOutput:\noops")],
     "command_in_background": [Containing("as a background task"), Containing("Output:\nsoon")],
-    "mcp": [NO_JAM, "tea costs 3"],
-    "mcp_resources": [Containing("shop://hours"), Containing("9 to 5"), NO_RESOURCE, "tea costs 3"],
 }

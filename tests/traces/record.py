@@ -14,7 +14,6 @@ from pathlib import Path
 from unittest import mock
 
 from attrs import evolve
-from google.antigravity.types import McpStdioServer
 
 from tests.support import THINKING, build, turn
 from tests.traces.replay import load, replay
@@ -23,10 +22,6 @@ from tests.traces.story import story
 from turnfsm.executor import Limits
 from turnfsm.executor.testing import Call, ScriptedModel
 from turnfsm.mapping.antigravity import sdk, wire
-
-SHOP = McpStdioServer(
-    name="shop", command=sys.executable, args=[str(Path(__file__).with_name("mcp_server.py"))]
-)
 
 
 def placed(reply, workspace):
@@ -48,7 +43,7 @@ TAPS = [
     (wire, "words", "words", lambda pieces: [[p.text, p.is_reasoning] for p in pieces]),
     (wire, "call", "call", lambda call: [call.id, call.name, call.arguments]),
     (wire, "report_in", "request", answers),
-    (sdk, "verdict", "verdict", lambda request_id, refusal: refusal),
+    (sdk, "verdict", "verdict", lambda request_id, refusal, edited: refusal),
     (sdk, "parse", "frame", json.loads),
 ]
 
@@ -84,7 +79,6 @@ async def record(scenario, root):
             approver=approve,
             builtin_tools=scenario.builtins,
             workspace=workspace,
-            mcp_servers=[SHOP] if scenario.mcp else [],
             limits=Limits(turn=20),
         ) as executor,
     ):

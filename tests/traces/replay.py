@@ -76,9 +76,7 @@ class Replay(Bench):
     def _announce(self, signal, played):
         if isinstance(signal, PreHook):
             asked = signal.call
-            played.call = self.turn.call(
-                played.id, asked.name, to_json(asked.args), asked.server_name
-            )
+            played.call = self.turn.call(played.id, asked.name, to_json(asked.args))
         elif isinstance(signal, Report) and not played.pre_hook:
             name = builtins.event_name(self.asked.name)
             played.call = self.turn.call(played.id, name, self.asked.arguments)

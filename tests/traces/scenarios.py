@@ -16,7 +16,6 @@ REFUSED_COMMAND = "echo refused"
 class Scenario:
     replies: list
     builtins: tuple = ()
-    mcp: bool = False
 
 
 def approve(name, args):
@@ -33,14 +32,6 @@ def view(file):
 
 def command(line, wait=5000):
     return builtin("run_command", CommandLine=line, Cwd=WORKSPACE, WaitMsBeforeAsync=wait)
-
-
-def price(item):
-    return builtin("mcp_shop_price", item=item)
-
-
-def resource(name):
-    return builtin("read_resource", ServerName="shop", Uri=f"shop://{name}")
 
 
 LIST = builtin("list_dir", DirectoryPath=WORKSPACE)
@@ -66,7 +57,6 @@ EDIT = builtin(
 ABSENT_EDIT = evolve(EDIT, args={**EDIT.args, "TargetContent": "absent"})
 GREP = builtin("grep_search", SearchPath=WORKSPACE, Query="alpha")
 FIND = builtin("find_by_name", SearchDirectory=WORKSPACE, Pattern="*.txt")
-RESOURCES = builtin("list_resources", ServerName="shop")
 COMMANDS = ("run_command",)
 
 SCENARIOS = {
@@ -87,9 +77,5 @@ SCENARIOS = {
     "command_in_background": Scenario(
         [command("sleep 3; echo late", wait=500), command("echo soon"), "Waiting. ", "Done."],
         COMMANDS,
-    ),
-    "mcp": Scenario([[price("jam"), price("tea")], "Done."], mcp=True),
-    "mcp_resources": Scenario(
-        [[RESOURCES, resource("hours"), resource("missing"), price("tea")], "Done."], mcp=True
     ),
 }

@@ -16,7 +16,6 @@ class Tool(NamedTuple):
     result: Any = None
     error: str | None = None
     via: str = "hook"
-    server: str | None = None
 
 
 def story(events):
@@ -29,7 +28,7 @@ def story(events):
             case _, ToolCallRequest(name, args, metadata):
                 end = done[metadata["call_id"]]
                 outcome = end.status.value, end.result, end.error, end.metadata["via"]
-                told.append(Tool(name, args, *outcome, metadata.get("server")))
+                told.append(Tool(name, args, *outcome))
             case [TextChunk(before)], TextChunk(text):
                 told[-1] = TextChunk(before + text)
             case [ReasoningChunk(before)], ReasoningChunk(delta):

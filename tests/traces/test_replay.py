@@ -52,7 +52,7 @@ def test_each_result_stays_with_its_call_in_any_order(name):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("reading", OutcomeHook), ("reading", Report), ("mcp_resources", Call), ("refusal", Call)],
+    [("reading", OutcomeHook), ("reading", Report), ("refusal", Call)],
 )
 def test_the_shuffles_move_things_past_steps(name, kind):
     items = load(name)

@@ -15,16 +15,16 @@ from turnfsm.mapping.antigravity.signals import OutcomeHook, PreHook, Report
 
 class Kind(NamedTuple):
     tool: str
-    server: str | None = None
     fails: bool = False
 
 
 KINDS = {
-    "mcp": Kind("price", "shop"),
+    "listing": Kind("list_directory"),
     "command": Kind("run_command", fails=True),  # it exits with code 3
     "background": Kind("run_command"),
-    "resource": Kind("read_resource"),
-    "noresource": Kind("read_resource", fails=True),
+    # No recording has these two, whose outcome hook never comes. The step must then do.
+    "hookless": Kind("run_command"),
+    "broken": Kind("view_file", fails=True),
     "invalid": Kind("view_file"),  # the harness refuses its arguments, and fires no hook
     "host": Kind("lookup"),  # the harness never hears of it
 }
@@ -42,9 +42,9 @@ def on_verdict(call_id, index, *, allowed):
     match kind_of(call_id):
         case "background":
             return [first], [("report", call_id, "Tool is running as a background task")]
-        case "resource":
-            return [first, last], [("report", call_id, "Read")]
-        case "noresource":
+        case "hookless":
+            return [first, last], [("report", call_id, "Ran")]
+        case "broken":
             return [first, last], [("report", call_id, "Encountered error in reading")]
     return [first, last], [("hook", call_id), ("report", call_id, "Ran")]
 
@@ -64,10 +64,10 @@ def _step(index, call_id, is_last):
         step_index=index, source=StepSource.MODEL, target=StepTarget.ENVIRONMENT, status=status
     )
     step.content_delta = "a caption, and not the agent's words"
-    if kind.tool != "read_resource":
+    if kind_of(call_id) != "broken":
         args = _command(call_id) if is_last else {}
-        step.tool_calls = [types.ToolCall(name=kind.tool, args=args, server_name=kind.server)]
-    elif kind.fails and is_last:
+        step.tool_calls = [types.ToolCall(name=kind.tool, args=args)]
+    elif is_last:
         step.target, step.status, step.error = StepTarget.USER, StepStatus.ERROR, call_id
     return step
 
@@ -82,7 +82,7 @@ def _error(index, source, error):
 
 def _hook(call_id):
     kind = KINDS[kind_of(call_id)]
-    result = call_id if kind.server else json.dumps(_command(call_id))
+    result = json.dumps(_command(call_id))
     return OutcomeHook("r", types.ToolResult(name=kind.tool, id=call_id, result=result))
 
 

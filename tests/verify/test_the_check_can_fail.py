@@ -51,7 +51,7 @@ BREAKS = {
     "a silent ending": ((Turn, "sending halted errored"), "rule 1"),
     "no wait for the host": (
         (ToolCall, "new request approving", ToolCall._announce, ToolCallRequest),
-        "rule 3: mcp1 ran before the host took",
+        "rule 3: listing1 ran before the host took",
     ),
     "a stop that spares calls": (
         (Turn, "streaming stop stopping"),
@@ -60,7 +60,7 @@ BREAKS = {
     "words after a stop": ((Turn, "stopping text stopping", Turn._text, TextChunk), "rule 4"),
     "lost words": ((Turn, "streaming text streaming"), "rule 4: the host has '' for 'b'"),
     "no withdrawal": ((Turn, "streaming withdraw"), "rule 4: the host has 'ab'"),
-    "an unlogged start": ((ToolCall, "taken allow allowed"), "rule 9: mcp1 .* never ran"),
+    "an unlogged start": ((ToolCall, "taken allow allowed"), "rule 9: listing1 .* never ran"),
     "a lost steering message": ((Turn, "sending steer sending"), "a steering message is lost"),
     "a call that waits for ever": ((ToolCall, "hook_seen step"), "an ending is out of reach"),
 }
@@ -70,7 +70,7 @@ BREAKS = {
 def test_a_broken_row_is_caught(monkeypatch, row, complaint):
     rewrite(monkeypatch, *row)
     with pytest.raises(Violation, match=complaint):
-        turn_world.check("'a cut | 'b mcp host")
+        turn_world.check("'a cut | 'b listing host")
 
 
 def test_a_result_that_goes_to_another_call_is_caught(monkeypatch):
@@ -82,7 +82,7 @@ def test_a_result_that_goes_to_another_call_is_caught(monkeypatch):
 def test_a_call_that_a_lost_harness_leaves_open_is_caught(monkeypatch):
     monkeypatch.setattr(StepMapper, "abandon", lambda mapper: None)
     with pytest.raises(Violation, match="an ending is out of reach"):
-        turn_world.check("mcp")
+        turn_world.check("listing")
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,10 @@ SCENARIOS = [
     "output",
     "host host host | 'a",
     "together host host | 'a",
-    "'a mcp host | command | 'b",
+    "'a listing host | command | 'b",
     "command command command | 'a",
-    "resource noresource mcp | 'a",
-    "invalid noresource resource | 'a",
+    "hookless broken listing | 'a",
+    "invalid broken hookless | 'a",
     "background command | 'a",
     "background host | compact | 'a",
 ]
@@ -229,7 +229,7 @@ class World:
             self.todo[:0] = [("play", call_id), ("announce", call_id)]
             return
         kind = KINDS[kind_of(call_id)]
-        self.mapper.current.call = self.turn.call(call_id, kind.tool, "{}", kind.server)
+        self.mapper.current.call = self.turn.call(call_id, kind.tool, "{}")
         self._attend(call_id)
 
     def _verdict(self, call_id):
