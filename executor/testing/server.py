@@ -30,7 +30,7 @@ class ScriptedModel:
         self,
         *replies: Reply,
         otherwise: Callable[[ModelRequest], Reply] | None = None,
-        strict: bool = False,
+        strict: bool = True,
         service: ServiceName | None = None,
     ) -> None:
         self.replies = deque(replies)

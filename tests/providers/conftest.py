@@ -32,8 +32,3 @@ async def waits(monkeypatch):
 
     monkeypatch.setattr(Clock, "back_off", jump)
     return waited
-
-
-@pytest.fixture(autouse=True)
-def strict(model):
-    model.strict = True

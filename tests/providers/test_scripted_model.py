@@ -125,7 +125,7 @@ async def test_a_signature_is_needed_only_in_the_current_turn(model):
 
 
 async def test_a_signature_is_good_on_another_scripted_model(model):
-    async with ScriptedModel(Call("f"), strict=True) as other:
+    async with ScriptedModel(Call("f")) as other:
         called = frames((await post(other, gemini()))[1])[0]["candidates"][0]["content"]
     model.add("ok")
     assert (await post(model, gemini(called, ANSWER)))[0] == 200
@@ -178,7 +178,7 @@ import aiohttp
 from turnfsm.executor.testing import ScriptedModel
 
 async def main():
-    async with ScriptedModel("ok", strict=True) as model:
+    async with ScriptedModel("ok") as model:
         for role in ("tool", "user"):
             body = {"messages": [{"role": role, "content": "hi"}]}
             async with aiohttp.request("POST", f"{model.url}/chat/completions", json=body) as reply:
