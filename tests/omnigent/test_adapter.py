@@ -23,7 +23,9 @@ ADDING = Call("add", {"a": 2, "b": 3})
 MCP_SERVER = """
 from mcp.server.fastmcp import FastMCP
 server = FastMCP("sums")
-server.add_tool(lambda a, b: a + b, name="add")
+@server.tool()
+def add(a: int, b: int) -> int:
+    return a + b
 server.run()
 """
 

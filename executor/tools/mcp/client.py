@@ -22,6 +22,7 @@ _IS_V1 = importlib.metadata.version("mcp").startswith("1.")
 _httpx = importlib.import_module("httpx" if _IS_V1 else "httpx2")
 _types: Any = mcp.types
 _NO_REPLY: Any = getattr(exceptions, "ConnectionClosedError", ())
+_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 _PING_INTERVAL = 2.0  # seconds
 
 
@@ -44,6 +45,9 @@ class Client:
     async def connected(self, env: dict[str, str], stderr: TextIO) -> AsyncIterator[None]:
         server = self._server
         async with contextlib.AsyncExitStack() as stack:
+            # It outlasts the transport, which logs an error for a late reply that nobody reads.
+            self._group = await stack.enter_async_context(anyio.create_task_group())
+            stack.callback(self._group.cancel_scope.cancel)
             transport: Any
             if server.command:
                 args = [str(arg) for arg in server.args]
@@ -61,12 +65,12 @@ class Client:
                     **unlimited,
                 )
             incoming, self._outgoing, *_ = await stack.enter_async_context(transport)
-            stack.push_async_callback(incoming.aclose)
             sender, receiver = anyio.create_memory_object_stream[Any]()
-            self._group = await stack.enter_async_context(anyio.create_task_group())
-            stack.callback(self._group.cancel_scope.cancel)
             self._group.start_soon(self._pass_on, incoming, stack.enter_context(sender))
-            session = mcp.ClientSession(stack.enter_context(receiver), self._outgoing)
+            # A clone, or the session's end would close an HTTP transport under such a reply.
+            outgoing = self._outgoing.clone() if server.url else self._outgoing
+            stack.push_async_callback(outgoing.aclose)
+            session = mcp.ClientSession(stack.enter_context(receiver), outgoing)
             self._session = await stack.enter_async_context(session)
             yield
 
@@ -137,20 +141,24 @@ class Client:
     async def _cancel(self, request_id: object) -> None:
         method, params = "notifications/cancelled", {"requestId": request_id}
         notice = _types.JSONRPCNotification(jsonrpc="2.0", method=method, params=params)
-        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+        with contextlib.suppress(*_CLOSED):
             await self._outgoing.send(SessionMessage(_types.JSONRPCMessage(notice)))
 
     async def _pass_on(self, incoming: Any, sender: Any) -> None:
-        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            async for item in incoming:
-                message = getattr(item, "message", None)
-                message = getattr(message, "root", message)
-                if getattr(message, "method", "") == "notifications/tools/list_changed":
-                    self.tools_changed = True
-                if isinstance((result := getattr(message, "result", {})).get("tools"), list):
-                    result["tools"] = _unchecked(result["tools"])
-                await sender.send(item)
+        async with incoming:
+            with contextlib.suppress(*_CLOSED):
+                async for item in incoming:
+                    self._inspect(getattr(item, "message", None))
+                    with contextlib.suppress(*_CLOSED):
+                        await sender.send(item)
         self._on_end()
+
+    def _inspect(self, message: Any) -> None:
+        message = getattr(message, "root", message)
+        if getattr(message, "method", "") == "notifications/tools/list_changed":
+            self.tools_changed = True
+        if isinstance((result := getattr(message, "result", {})).get("tools"), list):
+            result["tools"] = _unchecked(result["tools"])
 
     def _http_client(self) -> Any:
         """Blocks, to load the certificates."""
