@@ -52,7 +52,10 @@ def ending(bench, failure=None):
 def test_a_turn_with_no_words(fields, expected):
     bench = Bench().stream()
     for name, value in fields.items():
-        setattr(bench.turn, name, value)
+        if name == "usage":
+            bench.turn.fire(TurnTrigger.BILL, value, 0.0)
+        else:
+            setattr(bench.turn, name, value)
     assert ending(bench) == expected
 
 
