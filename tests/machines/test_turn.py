@@ -53,7 +53,7 @@ def test_a_turn_with_no_words(fields, expected):
     bench = Bench().stream()
     for name, value in fields.items():
         if name == "usage":
-            bench.turn.fire(TurnTrigger.BILL, value, 0.0)
+            bench.turn.fire(T.BILL, value, 0.0)
         else:
             setattr(bench.turn, name, value)
     assert ending(bench) == expected
