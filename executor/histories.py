@@ -13,7 +13,7 @@ from turnfsm.fsm.entries import Edited, Entry, Imported
 from turnfsm.fsm.events import ErrorCode
 from turnfsm.mapping.errors import invalid
 from turnfsm.mapping.history.context import end_of_turns
-from turnfsm.mapping.history.fold import History
+from turnfsm.mapping.history.fold import History, apparent_result
 
 
 class Histories:
@@ -35,7 +35,8 @@ class Histories:
             raise invalid(f"There is no session {key!r} to fork.")
         end = len(messages) if turns is None else end_of_turns(messages, _count(turns, "turns"))
         result = "cancelled" if source.result == "running" else source.result
-        copy = Imported(tuple(messages[:end]), result if end == len(messages) else "complete")
+        kept = tuple(messages[:end])
+        copy = Imported(kept, result if end == len(messages) else apparent_result(kept))
 
         def begin_with_copy(log: SessionLog) -> Entry:
             if not log.is_empty:

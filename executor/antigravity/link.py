@@ -137,7 +137,11 @@ class Link:
         self._held, self._request_due = request, False
         self._requests += 1
         played = self.mapper.current
-        if played and not played.report and (report := wire.report_in(request.body, played.id)):
+        if (
+            played
+            and not played.report
+            and (report := wire.report_in(request.body, played.id, self.id))
+        ):
             self.mapper.feed(report)
         self._changed.set()
 

@@ -66,6 +66,7 @@ class Driver:
         self._tasks = TurnTasks(self.turn, session, self.stop)
         self._calls = Calls(self.turn, self._tasks, request, limits, self._recorder.saved)
         self._clock = Clock(limits, self.stop, self._calls.are_busy)
+        self._steering = asyncio.Lock()
         self._loop: AgentLoop | None = None
         self._work: asyncio.Task[object] | None = None  # what a stop cuts short
 
@@ -76,6 +77,10 @@ class Driver:
         return self.turn.is_stopping
 
     async def steer(self, message: Message) -> bool:
+        async with self._steering:  # in the order given, however long the policy takes over each
+            return await self._steer(message)
+
+    async def _steer(self, message: Message) -> bool:
         await self._tasks.until(lambda: self.turn.has_begun)
         if self.request.policy and self.turn.is_under_way:
             verdict = self._tasks.spawn(self._denial([message], [*self.request.messages, message]))
@@ -129,7 +134,7 @@ class Driver:
             verdict = self._tasks.spawn(self._denial(plan.asked, request.messages))
             await self._unless_stopped(asyncio.wait([verdict]))
             if denial := verdict.result():
-                log.append(entries.Denied(transcripts.denied(known, plan.asked)))
+                log.append(entries.Denied(transcripts.denied(known, plan.asked, request.messages)))
                 await log.commit()
                 raise Failure(ErrorCode.POLICY_DENIED, f"Denied by policy: {denial}")
         self._recorder.log = log

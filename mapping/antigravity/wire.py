@@ -15,6 +15,7 @@ from turnfsm.mapping.results import to_json
 from turnfsm.mapping.settings import ToolSpec
 
 _TIMES = re.compile(r"\A(?:(?:Created|Completed) At: \S+\n)+\s*")
+_NEWS = r"\n\nThe following is a <SYSTEM_MESSAGE>.*\s+<SYSTEM_MESSAGE>\n\[Message\] \S+ sender="
 
 
 class _Request(msgspec.Struct):
@@ -31,7 +32,7 @@ def tools_in(request: bytes) -> list[ToolSpec]:
     ]
 
 
-def report_in(request: bytes, call_id: str) -> Report | None:
+def report_in(request: bytes, call_id: str, conversation: str) -> Report | None:
     for content in reversed(msgspec.json.decode(request, type=_Request).contents):
         for part in msgspec.json.decode(content)["parts"]:
             if (answer := part.get("functionResponse", {})).get("id") == call_id:
@@ -39,6 +40,8 @@ def report_in(request: bytes, call_id: str) -> Report | None:
                 values = answer["response"].values()
                 text = "\n".join(v if isinstance(v, str) else to_json(v) for v in values)
                 shown = tuple(Attachment(file["mimeType"], file["data"]) for file in files)
+                # The harness adds its news of background commands, which we give by ourselves.
+                text = re.split(f"{_NEWS}{conversation}/", text, maxsplit=1)[0]
                 return Report(call_id, _TIMES.sub("", text), shown)
     return None
 

@@ -135,21 +135,30 @@ class History:
 
     def _edit(self, edit: entries.Edited) -> None:
         self._close_turn()
-        if edit.start < edit.stop == len(self.messages):
-            self.result = "complete"  # the turn that it spoke of is gone
+        cuts_the_end = edit.start < edit.stop == len(self.messages)
         self._splice(edit.start, edit.stop, edit.messages)
+        if cuts_the_end:  # the turn that the result spoke of is gone
+            self.result = apparent_result(self.messages)
         # A later summary would go on telling the model what has just been changed.
         for index in reversed(range(edit.start + len(edit.messages), len(self.messages))):
             if self.messages[index].role == "summary":
                 self._splice(index, index + 1, ())
 
     def _splice(self, start: int, stop: int, messages: Sequence[Message]) -> None:
-        if start < len(self.messages):
-            self.context_tokens = 0
+        is_summary = any(message.role == "summary" for message in messages)
+        if is_summary or any(message.role == "user" for message in self.messages[start:stop]):
+            self.context_tokens = 0  # a reworded answer leaves it about right
         if start < self.accepted:
             inside = stop < self.accepted
             self.accepted = self.accepted + len(messages) - (stop - start) if inside else start
         self.messages[start:stop] = messages
+
+
+def apparent_result(messages: Sequence[Message]) -> TurnResult:
+    """Of the last turn that a rewind or a fork keeps. An unfinished one must keep its calls."""
+    kept = (m for m in reversed(messages) if m.role != "summary" and m.left_out != "denied")
+    last = next(kept, Message("assistant"))
+    return "complete" if last.role == "assistant" and not (last.calls or last.cut) else "cancelled"
 
 
 def _update(messages: list[Message], call_id: str, **outcome: Any) -> None:

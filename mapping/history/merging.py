@@ -28,7 +28,7 @@ def retold(ours: Messages, theirs: Messages) -> Messages:
         if message.role == "assistant":
             merged += _reworded(message, told)
             end = len(merged)
-        elif message.role != "summary":
+        else:  # a summary too: the fold drops one that follows a change
             merged.append(message)
     end = len(merged) if end is None else end
     return [*merged[:end], *adopted(list(told), ()), *merged[end:]]

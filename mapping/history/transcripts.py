@@ -67,10 +67,13 @@ def plan_turn(ours: Messages, result: TurnResult, theirs: Messages, *, whole: bo
     return Plan(tuple(_difference(ours, with_unique_ids(wanted)))[::-1], asked)
 
 
-def denied(ours: Messages, asked: Messages) -> tuple[Message, ...]:
-    """What to log of a denied turn: nothing, if that was the last to be denied too."""
+def denied(ours: Messages, asked: Messages, theirs: Messages) -> tuple[Message, ...]:
+    """What to log of a denied turn: nothing for a retry, but a mark for each copy of a prompt."""
     marked = [replace(m, left_out="denied", opens_turn=not n) for n, m in enumerate(asked)]
-    return () if list(ours[-len(marked) :]) == marked else tuple(marked)
+    prompts = {message.parts for message in asked}
+    marks = sum(m.parts in prompts and m.left_out == "denied" for m in ours)
+    is_retry = list(ours[-len(marked) :]) == marked
+    return () if is_retry and marks >= sum(m.parts in prompts for m in theirs) else tuple(marked)
 
 
 def _continue(ours: Messages, theirs: Messages) -> Plan:

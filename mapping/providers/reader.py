@@ -43,6 +43,7 @@ class Reader(ABC):
         self.frames = 0  # keep-alives aside
         self.has_ended = False  # the stream has said that nothing follows
         self._text: list[str] = []
+        self._half = ""
         self._pieces: list[Piece] = []
         self._line: list[bytes] = []
         self._data: list[bytes] = []
@@ -85,7 +86,12 @@ class Reader(ABC):
     def _judge(self) -> Reply: ...
 
     def _emit(self, text: object, *, is_reasoning: bool = False) -> None:
-        if text and isinstance(text, str):
+        if not isinstance(text, str):
+            return
+        text, self._half = self._half + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":  # a server that counts in UTF-16 has split a pair
+            text, self._half = text[:-1], text[-1]
+        if text:
             self._pieces.append(piece := Piece(well_formed(text), is_reasoning))
             if not is_reasoning:
                 self._text.append(piece.text)

@@ -366,3 +366,20 @@ async def test_no_command_runs_if_the_sandbox_is_unavailable(agent, model, works
     done = (await turn(agent(enable_sandbox=True))).completion
     assert done.status == "blocked" and "no seatbelt" in done.error
     assert not (workspace / "ran").exists()
+
+
+async def test_a_background_commands_news_is_in_no_other_calls_result(agent, model, workspace):
+    waits = run("until test -f go; do sleep 0.05; done; echo 7: late", workspace, wait=100)
+    gate = Gate()
+    model.add(waits, ["Meanwhile.", gate, view(workspace / "a.txt")], "ok")
+
+    async def each(event):
+        if isinstance(event, TextChunk):
+            (workspace / "go").touch()
+        elif isinstance(event, ToolCallComplete):
+            await asyncio.sleep(0.2)  # for the harness to queue its message
+            gate.open()
+
+    viewed = (await turn(agent(), each=each)).of(ToolCallComplete)[1]
+    assert viewed.result["text"] == "one\ntwo\n" and "SYSTEM_MESSAGE" not in model.requests[-1].text
+    assert "7: late" in model.requests[-1].last

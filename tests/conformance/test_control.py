@@ -178,3 +178,17 @@ async def test_a_steer_cut_off_by_an_interrupt_goes_with_the_next_turn(executor,
     assert await executor.enqueue_session_message("s", "the steer")
     await stream.aclose()
     assert in_order((await next_request(executor, model)).text, "first", "the steer", "the next")
+
+
+async def test_a_slow_policy_keeps_steering_in_order(make, model):
+    async def policy(request):
+        await asyncio.sleep(0.05 * (request["prompt"] == "one"))
+
+    executor, gate = make(policy=policy), Gate()
+    model.add([gate, "Before."], "Steered.")
+    running = start(executor, "first")
+    await gate.reached.wait()
+    await asyncio.gather(*(executor.enqueue_session_message("s", text) for text in ("one", "two")))
+    gate.open()
+    await running
+    assert model.requests[-1].text.split()[-2:] == ["one", "two"]

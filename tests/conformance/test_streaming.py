@@ -161,3 +161,8 @@ async def test_an_illegal_trigger_ends_the_turn_as_an_internal_error(
     assert error.code == "internal_error" and "'text' is illegal in 'streaming'" in error.message
     caplog.clear()
     await next_request(executor, model)
+
+
+async def test_an_emoji_that_is_split_between_chunks_is_joined(executor, model):
+    model.add(["a\ud83d", "\ude42b"])
+    assert (await turn(executor)).response == "a🙂b"

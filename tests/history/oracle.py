@@ -58,9 +58,12 @@ class Oracle:
             messages += said
         return messages
 
-    def forget_summaries(self, since):
-        for turn in self.turns[since:]:
-            turn[:] = [item for item in turn if item.kind != "summary"]
+    def forget_summaries(self, after=None):
+        """Those that stand for that item, or else all."""
+        everything = [item for turn in self.turns for item in turn]
+        later = everything[everything.index(after) if after else 0 :]
+        for turn in self.turns:
+            turn[:] = [item for item in turn if not (item.kind == "summary" and item in later)]
 
     def to_summarise(self):
         """All but the running turn's prompt, and its last reply with what has come since."""

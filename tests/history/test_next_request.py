@@ -15,7 +15,8 @@ from tests.support import (
     turn,
     user,
 )
-from turnfsm.executor.testing import Call, HttpError, Stall
+from turnfsm.executor import ExecutorConfig
+from turnfsm.executor.testing import Call, HttpError, Spend, Stall
 from turnfsm.fsm import TextChunk
 
 FIRST = "u1 call(1) result(1) a1"
@@ -147,3 +148,37 @@ async def test_history_goes_back_into_its_session_and_into_any_other(make, model
         async with build(name, model.url) as other:
             assert await told(other, model, [*history, user("u3")]) == expected
             assert await other.history("s") == after
+
+
+@pytest.mark.parametrize("apology", [[], [assistant("a-sorry")]])
+async def test_a_prompt_that_is_denied_twice_stays_out(make, model, apology):
+    executor = make(policy=lambda request: "no" if "u-secret" in request["prompt"] else None)
+    await tool_turn(executor, model, 1)
+    messages = transcript("u1 a1")
+    for _ in range(2):
+        messages.append(user("u-secret"))
+        assert (await turn(executor, messages)).error.code == "policy_denied"
+        messages += apology
+    assert "secret" not in await told(executor, model, [*messages, user("u2")])
+
+
+@pytest.mark.parametrize("how", ["rewind", "fork"])
+async def test_an_unfinished_turn_that_becomes_the_last_keeps_its_calls(executor, model, how):
+    model.add(Call("note", {"what": "1"}), HttpError(401))
+    await turn(executor, "u1", [note], session_id="s" if how == "rewind" else "old")
+    await tool_turn(executor, model, 2, session_id="s" if how == "rewind" else "old")
+    await (
+        executor.rewind_session("s", 1) if how == "rewind" else executor.fork_session("old", "s", 1)
+    )
+    assert await told(executor, model, "u1", whole_transcript=True) == "u1 call(1) result(1)"
+
+
+async def test_rewording_an_answer_neither_prevents_nor_undoes_a_compaction(executor, model):
+    config = ExecutorConfig(extra={"compaction_threshold": 100})
+    model.add(["a1", Spend(100)], "gist1", Call("note", {"what": "2"}))
+    model.add([Call("note", {"what": "3"}), Spend(100)], "gist2", "a2")
+    await turn(executor, "u1", [note], None, config)
+    events = await turn(executor, transcript("u1 a1-more u2"), [note], None, config)
+    assert events.kinds.count("CompactionComplete") == 2
+    sent = await told(executor, model, transcript("u1 a1-more u2 a2-more u3"))
+    assert sent == "gist2 u2 call(3) result(3) a2-more u3"

@@ -298,20 +298,20 @@ class Session(RuleBasedStateMachine):
 
         def change():
             del self.oracle.turns[:number]
-            self.oracle.forget_summaries(0)
+            self.oracle.forget_summaries()
 
         self.ask(self.transcript(number), script, change)
 
     @precondition(lambda self: self.answers())
     @rule(script=scripts, position=positions, how=st.sampled_from(["reword", "add"]))
     def change_an_answer(self, script, position, how):
-        number, reply = (answers := self.answers())[position % len(answers)]
+        _, reply = (answers := self.answers())[position % len(answers)]
         old, new = reply.text, self.word("a")
         reply.text = new if how == "reword" else f"{old} {new}"
         before = self.transcript()
         if script["denied"]:
             reply.text = old
-        self.ask(before, script, lambda: self.oracle.forget_summaries(number))
+        self.ask(before, script, lambda: self.oracle.forget_summaries(reply))
 
     def answers(self):
         """Those that a host can change with no doubt about where the new words belong."""

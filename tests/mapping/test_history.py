@@ -56,7 +56,12 @@ def billed(tokens):
         ([e.Finished(None, None, continue_turn=True)], "u1", "paused"),
         ([e.Failed("no", ErrorCode.TIMEOUT, None)], "u1", "failed"),
         ([REJECTED], "u1", "rejected"),
-        ([FINISHED, began("u2", at=1), CANCELLED, e.Edited(1, 2)], "u1", "complete"),
+        ([CANCELLED, began("u2", at=1), FINISHED, e.Edited(1, 2)], "u1", "cancelled"),
+        (
+            [e.Text("a1"), REPLIED, began("u2", at=2), CANCELLED, e.Edited(2, 3)],
+            "u1 a1",
+            "complete",
+        ),
     ],
 )
 def test_what_a_log_comes_to(log, expected, result):
@@ -108,7 +113,8 @@ def test_the_end_of_a_background_call_is_news_and_a_denied_steer_is_not():
         ([began("u2", at=2)], 100),
         ([began("u2", at=2), billed(900), e.Compacted(2, "S", 100, "m")], 0),
         ([began("u2", at=2), billed(900)], 100),
-        ([e.Edited(1, 2)], 0),
+        ([e.Edited(1, 2)], 100),
+        ([e.Edited(0, 2)], 0),
     ],
 )
 def test_the_size_of_the_context_is_the_last_replys_until_the_history_shrinks(log, tokens):

@@ -247,5 +247,5 @@ def test_a_report_is_plain_text_or_json(response, text):
     picture = {"inlineData": {"mimeType": "image/png", "data": "data"}}
     answer = {"id": "a", "response": response, "parts": [picture]}
     request = json.dumps({"contents": [{"parts": [{"functionResponse": answer}]}]}).encode()
-    assert wire.report_in(request, "a") == Report("a", text, PICTURE)
-    assert wire.report_in(request, "b") is None
+    assert wire.report_in(request, "a", "id") == Report("a", text, PICTURE)
+    assert wire.report_in(request, "b", "id") is None

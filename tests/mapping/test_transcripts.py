@@ -316,7 +316,7 @@ def test_a_denial_is_logged_once_however_often_it_is_repeated():
     history = History([Imported(tuple(logged("u1 a1")))])
     for _ in range(3):
         plan = plan_turn(history.messages, "complete", given("u1 a1 n1 u2"), whole=True)
-        history.apply(Denied(denied(history.messages, plan.asked)))
+        history.apply(Denied(denied(history.messages, plan.asked, plan.asked)))
     assert history.messages == logged("u1 a1 n1! u2!&")
 
 

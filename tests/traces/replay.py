@@ -32,7 +32,7 @@ READERS = {
     "call": lambda fields: Call(*fields),
     "verdict": Verdict,
     "frame": lambda frame: sdk.parse(json.dumps(frame).encode()),
-    "request": lambda request: wire.report_in(json.dumps(request).encode(), request["id"]),
+    "request": lambda request: wire.report_in(json.dumps(request).encode(), request["id"], "id"),
 }
 
 
