@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, ClassVar
 
@@ -42,6 +42,9 @@ class Protocol(ABC):
     def request(self, agent: AgentSpec, messages: Sequence[Message]) -> bytes:
         body = self._body(self._with_aliases(agent), messages)
         return msgspec.json.encode(_merged(body, agent.extras.extra_body))
+
+    def headers(self, extras: Extras) -> Mapping[str, str]:
+        return extras.extra_headers
 
     def check(self, extras: Extras, messages: Sequence[Message]) -> None:
         """Raises for what the host asks now. Earlier turns may come from an API that took more."""
@@ -138,14 +141,16 @@ class Protocol(ABC):
         return replace(message, parts=parts, calls=tuple(map(told, message.calls)))
 
 
-def each_prompted(messages: Iterable[Message], *, only_calls: bool) -> Iterator[Message]:
-    """With a prompt before a reply that has none: one that is first, or follows a cut one."""
-    is_prompted = False
+def each_prompted(messages: Iterable[Message], *, only_calls: bool) -> list[Message]:
+    """Joins a reply to words that are just before it, and gives a first reply a prompt."""
+    sent: list[Message] = []
     for message in messages:
-        if message.role == "assistant" and not is_prompted and (message.calls or not only_calls):
-            yield _GO_ON
-        yield message
-        is_prompted = message.role != "assistant" or bool(message.calls)
+        if message.role == "assistant" and (message.calls or not only_calls):
+            while sent and sent[-1].role == "assistant" and not sent[-1].calls:
+                message = replace(message, parts=(*sent.pop().parts, *message.parts))
+            sent = sent or [_GO_ON]
+        sent.append(message)
+    return sent
 
 
 def present(**fields: Any) -> Item:

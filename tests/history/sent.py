@@ -37,6 +37,7 @@ def story(request):
         "call": lambda arguments: f"call({','.join(map(str, arguments.values()))})",
         "result": lambda text: f"result({','.join(re.findall(r'<(.*?)>', text))})",
         "photo": lambda data: "photo",
+        "assistant": lambda text: text.replace("\n", " "),  # replies in a row may be joined
         "user": lambda text: " ".join(re.sub(r"(?s)^The conversation began.*?:", "", text).split()),
     }
     return " ".join(forms.get(kind, str)(value) for kind, value in items(request))
