@@ -87,7 +87,8 @@ async def test_any_string_is_a_safe_key(make, model, state):
     assert list(state.parent.iterdir()) == [state]
 
 
-async def test_any_text_can_be_stored(make, model, state):
+async def test_any_text_can_be_stored(make, model, state, caplog):
+    caplog.set_level("ERROR", "turnfsm")  # xdist cannot report a log that holds a surrogate
     odd = "\0\ud800"
 
     async def returns(text: str):
