@@ -83,6 +83,10 @@ class ToolCall(Model[CallState, CallTrigger]):
         return self.state is S.BACKGROUND
 
     @property
+    def has_succeeded(self) -> bool:
+        return self.outcome is not None and self.outcome.status is ToolCallStatus.SUCCESS
+
+    @property
     def is_complete(self) -> bool:
         return self.state is S.COMPLETED
 

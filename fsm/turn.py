@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from enum import StrEnum, auto
+from itertools import chain
 
 from turnfsm.fsm import entries
 from turnfsm.fsm.causes import Cancel, Cause, Failure
@@ -64,7 +65,7 @@ class TurnTrigger(StrEnum):
 
 
 class Turn(Model[TurnState, TurnTrigger]):
-    def __init__(self, wiring: Wiring, secrets: Collection[str] = ()) -> None:
+    def __init__(self, wiring: Wiring, *secrets: Collection[str]) -> None:
         super().__init__(wiring)
         self.calls: dict[str, ToolCall] = {}
         self.cause: Cause | None = None
@@ -204,7 +205,7 @@ class Turn(Model[TurnState, TurnTrigger]):
             call.fire(CallTrigger.SWEEP, status, cause)
 
     def _redact(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in chain(*self._secrets):
             # A short placeholder key must not eat into ordinary words.
             pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
             text = re.sub(pattern, "[redacted]", text)

@@ -13,7 +13,7 @@ from typing import assert_never
 from ag_ui import core as ag
 
 from turnfsm.fsm import events as ours
-from turnfsm.mapping.results import to_json
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.text import well_formed
 
 

@@ -60,11 +60,10 @@ def read(spec: OutputSpec, answer: str) -> Json:
         raise ValueError(f"The answer does not fit its schema. {why}") from None
 
 
-def correction(answer: str, complaint: str, *, by_tool: bool) -> Message:
-    """The answer itself is withdrawn, so it is quoted."""
-    how = (
-        f"by calling {FINISH}" if by_tool else "as a JSON object that fits the schema, and no more"
-    )
+def correction(spec: OutputSpec, answer: str, complaint: str, *, by_tool: bool) -> Message:
+    """The answer itself is withdrawn, so it is quoted. So is the schema: a server may ignore it."""
+    schema = json.dumps(spec.schema, ensure_ascii=False)
+    how = f"by calling {FINISH}" if by_tool else f"with only a JSON object of the schema {schema}"
     quoted = json.dumps(answer[:_LONGEST_QUOTE], ensure_ascii=False)
     return Message("notice", (f"You answered {quoted}\n{complaint}\nAnswer again, {how}.",))
 

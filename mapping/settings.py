@@ -46,7 +46,7 @@ class Extras(msgspec.Struct, frozen=True):
     reasoning_effort: Effort | None = None
     max_tokens: _Count | None = None
     response_schema: Any = None  # once parsed, a JSON Schema for the API's JSON mode
-    service_tier: str | None = None
+    service_tier: Annotated[str, Meta(pattern=r"\A[a-z_]+\Z")] | None = None
     extra_body: dict[str, Any] = {}
     extra_headers: dict[_HeaderName, str] = {}
     compaction_threshold: _Count | None = None
@@ -55,6 +55,13 @@ class Extras(msgspec.Struct, frozen=True):
     parallel_tool_calls: bool | None = None
     stepwise_internal_turns: bool | None = None
     store: bool = False  # whether OpenAI may keep the request
+
+    @property
+    def secrets(self) -> list[str]:
+        """Without a scheme such as "Bearer"."""
+        headers = self.extra_headers.items()
+        values = (value for name, value in headers if re.search("(?i)auth|key|token|secret", name))
+        return [value.split()[-1] for value in values if value.strip()]
 
 
 @frozen

@@ -193,3 +193,26 @@ async def test_a_refusal_does_not_fall_back_and_the_last_fault_stands(make, mode
     assert (await turn(executor)).error.code == "authentication_error"
     assert (await turn(executor)).error.code == "rate_limit_exceeded"
     assert "list" in (await turn(make(fallback_models="b"))).error.message
+
+
+async def test_a_header_that_is_a_key_stays_out_of_errors(executor, model):
+    model.add(HttpError(401, "Bad key sk-tenant-123 for blue"))
+    headers = {"X-Authorization": "Bearer sk-tenant-123", "X-Team": "blue"}
+    error = (await turn(executor, config=ExecutorConfig(extra_headers=headers))).error
+    assert "Bad key [redacted] for blue" in error.message
+
+
+@pytest.mark.parametrize("backend", ["antigravity"])
+async def test_vertex_takes_its_tier_as_a_header(make, model):
+    sent = await next_request(make(vertex=True), model, config=ExecutorConfig(service_tier="flex"))
+    assert sent.headers["x-vertex-ai-llm-shared-request-type"] == "flex"
+    assert "serviceTier" not in sent.body
+
+
+@pytest.mark.parametrize("backend", ["antigravity"])
+async def test_finish_neither_satisfies_a_forced_choice_nor_outruns_a_failure(executor, model):
+    model.add(Call("lookup"), [Call("lookup", {"bad": 1}), Call("finish", {"size": 1})])
+    model.add([Call("lookup"), Call("finish", {"size": 2})])
+    config = ExecutorConfig(response_schema=Plain, tool_choice="required")
+    assert (await turn(executor, "hi", [lookup], None, config))[-1].structured_output == Plain(2)
+    assert ["finish" in str(r.body["tools"]) for r in model.requests] == [False, True, True]

@@ -14,7 +14,7 @@ from turnfsm.executor.scratch import Scratch
 from turnfsm.executor.turn.request import TurnRequest
 from turnfsm.fsm.messages import Message
 from turnfsm.mapping.providers.chat import Chat
-from turnfsm.mapping.providers.gemini import Gemini
+from turnfsm.mapping.providers.gemini import Gemini, Vertex
 
 
 class AntigravityBackend:
@@ -26,7 +26,9 @@ class AntigravityBackend:
         self._links = Links(options)
         self._provider = Provider(options)
         # Kept, since a protocol learns what its server refuses.
-        self._protocol = lru_cache(Chat if options.api == "chat" else Gemini)
+        self._protocol = lru_cache(
+            Chat if options.api == "chat" else Vertex if options.vertex else Gemini
+        )
 
     def secrets(self) -> Collection[str]:
         return self._provider.secrets

@@ -24,8 +24,9 @@ from turnfsm.fsm.tool_call import CallTrigger, Outcome
 from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.antigravity import builtins, sdk, wire
 from turnfsm.mapping.antigravity.mapper import PlayedCall
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.providers.reader import Piece
-from turnfsm.mapping.results import blocked, failed, to_json
+from turnfsm.mapping.results import blocked, failed
 from turnfsm.mapping.settings import ToolSpec
 
 T = TypeVar("T")

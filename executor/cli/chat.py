@@ -17,7 +17,7 @@ from turnfsm.executor.base import Executor
 from turnfsm.executor.callbacks import current_call, invoke, is_mcp_call
 from turnfsm.executor.cli.show import printable, usage_line
 from turnfsm.executor.tasks import Tasks
-from turnfsm.mapping.results import to_json
+from turnfsm.mapping.data import to_json
 
 _EXIT_STATUS = {fsm.TurnComplete: 0, fsm.ExecutorError: 1, fsm.TurnCancelled: 130}
 _LONGEST_RESULT = 300

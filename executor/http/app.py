@@ -15,8 +15,8 @@ from turnfsm.executor.base import Executor
 from turnfsm.executor.http.exchange import Exchange
 from turnfsm.executor.http.options import ServerOptions
 from turnfsm.fsm import ErrorCode, Failure
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.http import bodies
-from turnfsm.mapping.results import to_json
 from turnfsm.mapping.text import well_formed
 
 _Handler = Callable[[Request, str], Awaitable[ASGIApp]]

@@ -1,5 +1,6 @@
 """What a host can say of a tool, return from one, and answer as an approver."""
 
+import base64
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -48,6 +49,11 @@ class File:
     data: bytes = field(validator=instance_of(bytes), repr=False)
     mime_type: str = ""
     name: str = ""
+
+    def as_block(self) -> dict[str, str]:
+        """As a message's content has it."""
+        url = f"data:{self.mime_type};base64,{base64.b64encode(self.data).decode()}"
+        return {"type": "input_file", "file_data": url, "filename": self.name}
 
 
 def edited_args(answer: object, args: dict[str, Any]) -> dict[str, Any]:

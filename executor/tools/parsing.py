@@ -69,7 +69,13 @@ def _parse(given: Tool, executor: ToolExecutor | None, size_limit: int, where: s
         spec = function.spec
 
         def bind(args: dict[str, Any]) -> Runner:
-            return partial(run, function.call(source, args), size_limit, is_function=True)
+            return partial(
+                run,
+                function.call(source, args),
+                size_limit,
+                is_function=True,
+                yields=function.yields,
+            )
 
     else:
         raise invalid(f"{where} must be a spec or a function, not {type(source).__name__}.")
@@ -97,4 +103,6 @@ def _spec_of(given: Mapping[str, Any], where: str) -> ToolSpec:
         if is_schema and not re.search("output|response", str(other)):
             raise invalid(f"The schema of {name!r} must be under 'parameters', not {other!r}.")
     parameters = given[key] if key else {"type": "object", "properties": {}}
+    if isinstance(parameters, Mapping) and parameters.keys() == {"json"}:  # Bedrock's
+        parameters = parameters["json"]
     return ToolSpec(name, well_formed(description), to_schema_json(parameters, f"{where}.{key}"))

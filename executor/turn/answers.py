@@ -25,6 +25,8 @@ class Answers:
         extras = agent.extras
         if not self._by_tool:
             return evolve(agent, extras=replace(extras, response_schema=self._spec.schema))
+        if extras.tool_choice == "required" and agent.tools:  # which `finish` must not satisfy
+            return agent
         if extras.tool_choice == "none":
             extras = replace(extras, tool_choice=output.FINISH)
         return evolve(agent, tools=(*agent.tools, output.finish_tool(self._spec)), extras=extras)
@@ -35,7 +37,7 @@ class Answers:
             self._turn.output = output.read(self._spec, text)
         except ValueError as error:
             self._try_again(str(error))
-            notice = output.correction(text, str(error), by_tool=self._by_tool)
+            notice = output.correction(self._spec, text, str(error), by_tool=self._by_tool)
             self._turn.fire(TurnTrigger.STEER, Steered(notice))
             return False
         return True

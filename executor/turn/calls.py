@@ -15,7 +15,8 @@ from turnfsm.executor.turn.tasks import TurnTasks
 from turnfsm.fsm.tool_call import CallTrigger, Outcome, ToolCall
 from turnfsm.fsm.turn import Turn
 from turnfsm.mapping.arguments import parse_arguments
-from turnfsm.mapping.results import blocked, failed, to_json, without_credentials
+from turnfsm.mapping.data import to_json
+from turnfsm.mapping.results import blocked, failed, without_credentials
 from turnfsm.mapping.text import describe
 
 logger = logging.getLogger("turnfsm")

@@ -54,7 +54,7 @@ class Driver:
         observe: Callable[[Transition], None],
     ) -> None:
         wiring = Wiring(self._on_entry, self._on_transition, request.key, turn_id)
-        self.turn = Turn(wiring, backend.secrets())
+        self.turn = Turn(wiring, backend.secrets(), request.agent.extras.secrets)
         self.request = request
         self._session = session
         self._servers = servers

@@ -98,6 +98,9 @@ class AgentLoop:
         if goes_on:
             self._need_model_again()
         await self._run_calls(calls, faults)
+        if turn.output is not NULL and not all(turn.calls[c.id].has_succeeded for c in calls):
+            self._need_model_again()  # it answered before it knew that
+            return True
         return goes_on
 
     async def _reply_that_fits(self) -> Reply:

@@ -106,7 +106,7 @@ class Model:
         self, body: bytes, agent: AgentSpec, reader: Reader
     ) -> AsyncGenerator[list[Piece], None]:
         async with contextlib.aclosing(
-            self._endpoint.post(body, agent.extras.extra_headers)
+            self._endpoint.post(body, self.protocol.headers(agent.extras))
         ) as chunks:
             async for chunk in chunks:
                 frames, pieces = reader.frames, reader.feed(chunk)

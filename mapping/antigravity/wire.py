@@ -10,8 +10,8 @@ import msgspec
 
 from turnfsm.fsm.messages import Attachment, Call
 from turnfsm.mapping.antigravity.signals import Report
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.providers.reader import Piece
-from turnfsm.mapping.results import to_json
 from turnfsm.mapping.settings import ToolSpec
 
 _TIMES = re.compile(r"\A(?:(?:Created|Completed) At: \S+\n)+\s*")

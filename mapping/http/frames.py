@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from turnfsm import fsm
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.messages import is_text_block
-from turnfsm.mapping.results import to_json
 
 Frame = dict[str, Any]
 

@@ -12,8 +12,9 @@ from turnfsm.fsm.entries import NULL
 from turnfsm.fsm.events import ToolCallStatus
 from turnfsm.fsm.messages import Attachment, Message
 from turnfsm.fsm.tool_call import Outcome
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.messages import file_part
-from turnfsm.mapping.results import as_json, failed, to_json, with_files
+from turnfsm.mapping.results import as_json, failed, with_files, without_credentials
 
 
 def outcome_of_call(returned: Mapping[str, Any], size_limit: int) -> Outcome:
@@ -40,9 +41,15 @@ def outcome_of_call(returned: Mapping[str, Any], size_limit: int) -> Outcome:
     outcome = evolve(told, result=result, report=told.report or None)
     if not returned.get("isError"):
         return outcome
-    why = told.report or "The tool failed, and its server did not say why."
+    why = (
+        without_credentials(told.report or "") or "The tool failed, and its server did not say why."
+    )
     return evolve(
-        outcome, status=ToolCallStatus.ERROR, error=why, result=NULL if is_plain else result
+        outcome,
+        status=ToolCallStatus.ERROR,
+        error=why,
+        report=why,
+        result=NULL if is_plain else result,
     )
 
 

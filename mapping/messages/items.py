@@ -34,6 +34,9 @@ def is_system(item: Fields) -> bool:
 
 def read_item(item: Fields, transcript: Transcript) -> None:
     role, kind = item.text("role"), item.text("type")
+    stray = next((name for name in ("parts", "text", "output") if item.get(name)), None)
+    if stray and role in _ROLES and item.get("content") is None:
+        raise invalid(f"{item.where} has {stray!r}, but a message's text must be its 'content'.")
     if role in ("tool", "function"):
         call_id = item.text("tool_call_id") or item.text("toolCallId")
         _add_result(item, call_id, parts_of(item.blocks("content")), transcript)

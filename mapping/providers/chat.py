@@ -39,7 +39,7 @@ class Chat(Protocol):
     dispensable = ("store", "stream_options", "max_tokens", "max_completion_tokens")
 
     def reader(self, agent: AgentSpec) -> Reader:
-        return _ChatReader(self.model, self._real_names(agent))
+        return _ChatReader(self.model, self._real_names(agent), agent.extras.max_tokens)
 
     def refusal(self, attachment: Attachment) -> str | None:
         is_recording = attachment.mime_type.startswith(("audio/", "video/"))
@@ -145,8 +145,9 @@ class _PartialCall:
 
 
 class _ChatReader(Reader):
-    def __init__(self, model: str, real_names: Mapping[str, str]) -> None:
+    def __init__(self, model: str, real_names: Mapping[str, str], max_tokens: int | None) -> None:
         super().__init__(model, real_names)
+        self._max_tokens = max_tokens
         self._calls: list[_PartialCall] = []
         self._by_index: dict[object, _PartialCall] = {}
         self._reasoning: list[str] = []
@@ -215,7 +216,9 @@ class _ChatReader(Reader):
         if self._refusal:
             raise errors.blocked("".join(map(str, self._refusal)))
         if self._reason in ("length", "model_length", "max_tokens"):
-            raise errors.truncated()
+            is_hosts_limit = self.usage and self.usage["output_tokens"] == self._max_tokens
+            is_full = errors.ends_on_a_boundary(self.usage) and not is_hosts_limit
+            raise errors.context_full() if is_full else errors.truncated()
         if self._reason.startswith("content_filter"):
             raise errors.blocked("A content filter stopped the reply.")
         if self._reason not in _ENDED_WELL:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from turnfsm.fsm.causes import Failure
-from turnfsm.fsm.events import ErrorCode
+from turnfsm.fsm.events import ErrorCode, Usage
 from turnfsm.mapping.text import well_formed
 
 _words = partial(re.compile, flags=re.IGNORECASE)
@@ -29,7 +29,7 @@ _FILTERED = _words(
 )
 _NO_QUOTA = _words(
     r"insufficient_quota|credit balance|insufficient (credits|balance)|hard_limit"
-    r"|exceeded_current_quota|free-models-per-day"
+    r"|API usage limits|exceeded_current_quota|free-models-per-day"
 )
 _BAD_KEY = _words(r"API[ _]key[ _](not valid|invalid|expired)|(incorrect|invalid)[ _]API[ _]key")
 # llama.cpp and Ollama refuse an attachment with a 500, which no retry would cure.
@@ -48,6 +48,7 @@ _NOT_THE_CONTENT = _words(
     r"FAILED_PRECONDITION|billing|location is not supported|unsupported_country|region"
     r"|does not support thinking|tool.?choice|tool_?config|tools(\[|\.\d)|data_residency"
     r"|function_?declarations|schema|generation_?config|thinking.?(level|budget|config)"
+    r"|is not enabled for|does not support \W?(system|developer)"
     r"|model_not_found|(invalid|not a valid|unknown) model"
     # Or about what we send back of the model's own, which leaving out a prompt would not cure.
     r"|thought.?signature|reasoning_content|thinking.? block|encrypted.content|tool.call.id"
@@ -141,7 +142,17 @@ def blocked(why: str) -> Failure:
 
 
 def truncated() -> Failure:
-    return Failure(ErrorCode.LIMIT_EXCEEDED, "The reply reached its token limit (max_tokens).")
+    return Failure(ErrorCode.LIMIT_EXCEEDED, "The reply reached max_tokens, yours or the model's.")
+
+
+def context_full() -> Failure:
+    """The prompt was taken, so it stays."""
+    return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, "The reply filled the model's context.")
+
+
+def ends_on_a_boundary(usage: Usage | None) -> bool:
+    """Whether a call has used a round number of tokens, as the size of any context is."""
+    return bool(usage and usage["total_tokens"] % 256 == 0)
 
 
 def unfinished(reason: object) -> Failure:
@@ -162,7 +173,10 @@ def _classify(status: int | None, text: str, error: dict[str, Any], delay: float
     elif delay is None and (stated := _DELAY_IN_WORDS.search(message)):  # a stream has no headers
         delay = 60 * float(stated[1] or 0) + float(stated[2]) / (1000 if stated[3] else 1)
     if _OVERFLOW.search(message) and (status not in _BY_STATUS or "too large" in message):
-        return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=True)
+        is_setting = re.search(r"max_(completion_)?tokens\W+ is too large", message)
+        return Failure(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, rejected=not is_setting)
+    if "tool_use_failed" in message:  # Groq's 400 for a malformed call of the model's own
+        return Failure(ErrorCode.SERVER_ERROR, message)
     if status in _BY_STATUS and not (status == 403 and _FILTERED.search(message)):
         return Failure(_BY_STATUS[status], message, retry_after=delay)
     if _BAD_KEY.search(message):
@@ -173,10 +187,11 @@ def _classify(status: int | None, text: str, error: dict[str, Any], delay: float
         return TooLarge(message)
     if _UNREADABLE.search(message):
         return Failure(ErrorCode.INVALID_REQUEST, message, rejected=True)
-    if _FILTERED.search(message) and (status or 0) < 500:
+    parameter = str(error.get("param") or "")
+    if _FILTERED.search(message) and (status or 0) < 500 and not parameter.startswith("tools"):
         return blocked(message)
     if status and status < 500:
-        return _bad_request(status, message, str(error.get("param") or ""))
+        return _bad_request(status, message, parameter)
     return Failure(ErrorCode.SERVER_ERROR, message, retry_after=delay)
 
 
@@ -185,6 +200,7 @@ def _bad_request(status: int, message: str, parameter: str) -> Failure:
     if _NO_SUCH_FIELD.search(message) and not names_content:
         return NoSuchField(message, parameter)
     is_content = names_content if parameter else not _NOT_THE_CONTENT.search(message)
+    is_content &= not parameter.endswith(".role")
     rejected = is_content and status in _REJECTIONS
     return Failure(ErrorCode.INVALID_REQUEST, message, rejected=rejected)
 

@@ -17,7 +17,7 @@ from turnfsm.mapping.providers import errors
 from turnfsm.mapping.providers.protocol import Item, Protocol, each_prompted, present
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import count, usage_of
-from turnfsm.mapping.settings import AgentSpec
+from turnfsm.mapping.settings import AgentSpec, Extras
 
 IMAGES = types.SUPPORTED_IMAGE_MIMES | {"image/gif"}
 _MEDIA = IMAGES | types.SUPPORTED_AUDIO_MIMES | types.SUPPORTED_VIDEO_MIMES | {"application/pdf"}
@@ -32,6 +32,7 @@ _INCURABLE = {
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
 _LARGEST_BUDGET = 24_576
 _LEVELS = {"none": "minimal", "max": "xhigh"}
+_TIER_HEADER = "X-Vertex-AI-LLM-Shared-Request-Type"
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 # A result with one of these goes as text: Gemini rounds a long number, and follows a reference.
 _MISREAD = re.compile(r'\d{16}|"\$ref"')
@@ -92,6 +93,8 @@ class Gemini(Protocol):
         level = _LEVELS.get(effort, effort)
         if level == "minimal" and (self._version >= 3.7 or "pro" in self.model):
             level = "low"  # the least that these take
+        if level == "xhigh" and self._version < 3.8:
+            level = "high"
         return {"includeThoughts": True, "thinkingLevel": level}
 
     def _items(self, message: Message) -> Iterator[Item]:
@@ -117,6 +120,18 @@ class Gemini(Protocol):
         yield {"role": "model", "parts": parts}
         if results:
             yield {"role": "user", "parts": [*results, *files]}
+
+
+class Vertex(Gemini):
+    """It takes the service tier as a header, and refuses it in the body."""
+
+    def headers(self, extras: Extras) -> Mapping[str, str]:
+        if extras.service_tier in (None, "standard"):
+            return extras.extra_headers
+        return {_TIER_HEADER: str(extras.service_tier), **extras.extra_headers}
+
+    def _body(self, agent: AgentSpec, messages: Sequence[Message]) -> Item:
+        return present(**{**super()._body(agent, messages), "serviceTier": None})
 
 
 class _GeminiReader(Reader):

@@ -13,6 +13,8 @@ from turnfsm.mapping.providers.usage import usage_of
 from turnfsm.mapping.settings import TOOL_MODES, AgentSpec
 
 _LONGEST_ID = 64  # some providers send ids that they refuse to take back
+_LLAMA_CPP_ID = re.compile(r"resp_(?=.*[A-Z])[A-Za-z0-9]{32}")
+_SENTENCE_END = re.compile(r"[.!?}。]\Z")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 
@@ -147,7 +149,7 @@ class _ResponsesReader(Reader):
             self._on_item(item, was_streamed)
         reason = (response.get("incomplete_details") or {}).get("reason")
         self.has_ended = True
-        self._end = {"status": response["status"], "reason": reason}
+        self._end = {"status": response["status"], "reason": reason, "id": response.get("id")}
 
     def _on_item(self, item: Item, was_streamed: bool) -> None:
         given = item.get("id")
@@ -185,6 +187,14 @@ class _ResponsesReader(Reader):
         if len(sendable) < len(self._output):
             sendable = [present(**{**item, "id": None}) for item in sendable]
         text = "".join(self._text)
+        # And so it does when the context is full, of which these are the only signs.
+        is_llama_cpp = _LLAMA_CPP_ID.fullmatch(str(self._end["id"]))
+        if (
+            is_llama_cpp
+            and errors.ends_on_a_boundary(self.usage)
+            and not _SENTENCE_END.search(text)
+        ):
+            raise errors.context_full()
         remarks = sum(item["length"] for item in sendable if item.get("phase") == "commentary")
         return Reply(text[remarks:] or text, self._calls, sendable)
 

@@ -252,6 +252,7 @@ class Dumpable:
         ({"type": "compaction", "encrypted_content": "x"}, "'compaction' cannot be sent"),
         ({"type": "function_call", "call_id": "a"}, "a call with no name"),
         (Dumpable(), "model_dump()"),
+        ({"role": "assistant", "parts": [{"text": "x"}]}, "'parts'"),
         (user(None), "content must be a string or a list"),
         (user([tool_use("a")]), "content[0] of type 'tool_use'"),
         (tool("a", {"rows": 1}), "content must be a string or a list"),

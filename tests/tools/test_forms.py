@@ -1,12 +1,16 @@
 """Tools and results as hosts write them. None of this differs between back ends."""
 
 import asyncio
+import contextlib
+import datetime
 import functools
+import itertools
 import json
 import sqlite3
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import attrs
@@ -17,9 +21,10 @@ import pytest
 from yarl import URL
 
 from tests.support import turn
-from turnfsm.executor import Tool, current_call
+from turnfsm.executor import File, Tool, current_call
 from turnfsm.executor.testing import Call
 from turnfsm.fsm import ToolProgress
+from turnfsm.mapping.results import without_credentials
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -197,6 +202,15 @@ RESULTS = {
     "objects": ([Box(1), row(), {1: 2}.keys()], [{"size": 1}, {"id": 1}, [1]]),
     "text": (URL("http://a/b"), "http://a/b"),
     "expression": ((n for n in range(3)), [0, 1, 2]),
+    "walk": (
+        Path(__file__).parent.glob("__init__.p[y]"),
+        [__file__.replace("test_forms", "__init__")],
+    ),
+    "years": (pd.Series({2020: 5, 2021: 6}), [{"index": 2020, "0": 5}, {"index": 2021, "0": 6}]),
+    "missing": ({"rows": iter([1]), "t": pd.NaT, "n": pd.NA}, {"rows": [1], "t": None, "n": None}),
+    "types": (pd.DataFrame({"n": [1]}).dtypes.to_dict(), {"n": "int64"}),
+    "records": (pd.DataFrame({"n": [1]}).to_records(index=False), [{"n": 1}]),
+    "listing": ([{"type": "file", "file_id": "1"}], [{"type": "file", "file_id": "1"}]),
     "row": ({"order": 1, "cancelled": True}, {"order": 1, "cancelled": True}),
 }
 
@@ -211,6 +225,86 @@ async def test_all_the_data_goes_as_json(call, model, result, sent):
 async def test_what_has_no_data_is_an_error(call, model, result):
     done = (await call(Tool(lambda: result, name="get"), "get")).completion
     assert done.status == "error" and "no JSON for" in done.error and "0x" not in done.error
+
+
+async def test_a_lazy_result_that_raises_is_an_error(call):
+    events = await call(Tool(lambda: {"n": map(int, ["1", "oops", "3"])}, name="get"), "get")
+    assert events.completion.status == "error" and "oops" in events.completion.error
+
+
+async def test_a_cursor_is_read_on_the_thread_that_made_it(call):
+    def query():
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            yield from connection.execute("VALUES (1), (2)")
+
+    assert (await call(Tool(lambda: query(), name="get"), "get")).completion.result == [(1,), (2,)]
+
+
+async def test_a_file_inside_other_data_is_refused(call):
+    events = await call(Tool(lambda: {"chart": File(b"x", "image/png")}, name="get"), "get")
+    assert "alone or in a list" in events.completion.error
+
+
+async def test_an_endless_generator_is_stopped_by_its_timeout(call):
+    closed = threading.Event()
+
+    def count():
+        try:
+            yield from itertools.count()
+        finally:
+            closed.set()
+
+    assert "timed out" in (await call(Tool(count, timeout=0.1), "count")).completion.error
+    assert await asyncio.to_thread(closed.wait, 20)
+
+
+async def test_a_decorated_partial_hides_what_is_bound(call, model):
+    def by_name(function):
+        return functools.wraps(function)(lambda **arguments: function(**arguments))
+
+    tool = by_name(functools.partial(stock, depot="north", token="t"))
+    assert (await call(tool, "stock", {"item": "x"})).completion.result == ["north", "x", "t"]
+    assert "north" not in str(declared(model)) and declared(model)["description"] == "Counts stock."
+    assert (await call(tool, "stock", {"item": "x", "depot": "south"})).statuses == ["error"]
+
+
+@pytest.mark.parametrize(
+    ("docstring", "expected"),
+    [
+        ("Args:\n    a: the first", "the first"),
+        ("Does.\n\nArgs:\n    a: the first\n\nRaises:\n    At times.", "the first"),
+        ("Does.\n\nParameters\n----------\nb, a : int\n    the first", "the first"),
+        ("Does.\n\n:param a: the first", "the first"),
+        ("Does.\n\n: : y", None),
+    ],
+)
+async def test_docstring_styles(call, model, docstring, expected):
+    def tool(a: int, time: Annotated[int, "ms"] | None = None):
+        pass
+
+    tool.__doc__ = docstring
+    await call(tool, "tool", {"a": 1})
+    properties = declared(model)["parameters"]["properties"].values()
+    assert [p.get("description") for p in properties] == [expected, "ms"]
+
+
+async def test_strict_types_and_strings_of_json_further_in(call):
+    def book(day: Annotated[datetime.date, pydantic.Field(strict=True)], slots: list[Slot]):
+        return day.year, slots
+
+    events = await call(book, "book", {"day": "2020-01-02", "slots": ['{"hour": 9}']})
+    assert events.completion.result == (2020, [Slot(hour=9)])
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        *("postgresql://app:pa/SECRET@db", "redis://:p'SECRET@db", "https://SECRET@git/x"),
+        *("/v1?appid=SECRET", "http://h/#access_token=SECRET", "http://h?a=1&to=x%3Fk%3DSECRET"),
+    ],
+)
+def test_credentials_in_urls(url):
+    assert "SECRET" not in without_credentials(f"cannot reach '{url}' today")
 
 
 async def test_a_specs_markers_count_beside_anything(call):

@@ -14,8 +14,9 @@ from turnfsm.fsm.tool_call import CallTrigger
 from turnfsm.mapping.antigravity import builtins, sdk, wire
 from turnfsm.mapping.antigravity.mapper import StepMapper
 from turnfsm.mapping.antigravity.signals import PreHook, Report
+from turnfsm.mapping.data import to_json
 from turnfsm.mapping.providers.reader import Piece
-from turnfsm.mapping.results import blocked, failed, to_json
+from turnfsm.mapping.results import blocked, failed
 
 
 class Words(NamedTuple):
