@@ -187,16 +187,19 @@ class _ResponsesReader(Reader):
         if len(sendable) < len(self._output):
             sendable = [present(**{**item, "id": None}) for item in sendable]
         text = "".join(self._text)
-        # And so it does when the context is full, of which these are the only signs.
-        is_llama_cpp = _LLAMA_CPP_ID.fullmatch(str(self._end["id"]))
-        if (
-            is_llama_cpp
-            and errors.ends_on_a_boundary(self.usage)
-            and not _SENTENCE_END.search(text)
-        ):
+        if self._has_filled_llama_cpp(self._end["id"], text):
             raise errors.context_full()
         remarks = sum(item["length"] for item in sendable if item.get("phase") == "commentary")
         return Reply(text[remarks:] or text, self._calls, sendable)
+
+    def _has_filled_llama_cpp(self, response_id: object, text: str) -> bool:
+        """It does not say so. Most contexts are a power of two, and for others the text tells."""
+        if not (self.usage and _LLAMA_CPP_ID.fullmatch(str(response_id))):
+            return False
+        is_likely = self.usage["total_tokens"].bit_count() == 1 and self.usage["total_tokens"] > 256
+        return errors.ends_on_a_boundary(self.usage) and (
+            is_likely or not _SENTENCE_END.search(text)
+        )
 
 
 def _user(parts: Sequence[str | Attachment]) -> Item:

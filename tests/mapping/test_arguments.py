@@ -27,5 +27,5 @@ def test_numbers_get_the_schemas_type(schema, value, expected):
 
 
 def test_a_reference_to_a_url_is_not_fetched():
-    with pytest.raises(Failure, match="(?i)offline|disabled"):
+    with pytest.raises(Failure, match=r"(?i)offline|disabled"):
         checker_for(json.dumps({"properties": {"x": {"$ref": "http://127.0.0.1:9/"}}}), "t")

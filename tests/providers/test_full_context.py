@@ -14,7 +14,7 @@ def cut_off(backend):
         return ["half a", Finish("MAX_TOKENS"), Spend(500, 12)]
     usage = {"input_tokens": 500, "output_tokens": 12, "total_tokens": 512}
     response = {"id": f"resp_{'aB' * 16}", "status": "completed", "output": [], "usage": usage}
-    return ["half a", frame({"type": "response.completed", "response": response}), Cut(True)]
+    return ["Half.", frame({"type": "response.completed", "response": response}), Cut(True)]
 
 
 @pytest.mark.parametrize("backend", ["antigravity-chat", "chat", "responses"])
