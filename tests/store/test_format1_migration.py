@@ -159,3 +159,12 @@ async def test_a_migration_that_is_killed_loses_nothing(make, model, state, tmp_
     assert await host.wait() == -signal.SIGKILL and old_files(state)
     assert_whole(await next_request(make(state_dir=state), model, session_id=key), key)
     assert not old_files(state)
+
+
+async def test_what_an_old_executor_writes_after_the_migration_is_not_removed(make, model, state):
+    key = "responses/calls"
+    async with make(state_dir=unpack(state, key)) as executor:
+        await next_request(executor, model, session_id=key)
+    written = old_files(unpack(state, key))
+    await next_request(make(state_dir=state), model, session_id=key)
+    assert written and old_files(state) == written
