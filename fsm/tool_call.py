@@ -79,10 +79,6 @@ class ToolCall(Model[CallState, CallTrigger]):
         return self.state in (*HALF_SEEN, S.COMPLETED)
 
     @property
-    def is_in_background(self) -> bool:
-        return self.state is S.BACKGROUND
-
-    @property
     def has_succeeded(self) -> bool:
         return self.outcome is not None and self.outcome.status is ToolCallStatus.SUCCESS
 

@@ -10,7 +10,14 @@ from attrs import Factory, define
 from turnfsm.fsm.messages import Attachment, Message
 from turnfsm.mapping.messages import block_of, is_text_block
 from turnfsm.mapping.providers import errors
-from turnfsm.mapping.providers.protocol import Item, Protocol, each_prompted, function_of, present
+from turnfsm.mapping.providers.protocol import (
+    Item,
+    Protocol,
+    each_prompted,
+    function_of,
+    present,
+    user_item,
+)
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import usage_of
 from turnfsm.mapping.settings import TOOL_MODES, AgentSpec
@@ -111,7 +118,7 @@ class Chat(Protocol):
 
     def _items(self, message: Message) -> Iterator[Item]:
         if message.role != "assistant":
-            yield _user(message.parts)
+            yield user_item(message.parts, _block)
             return
         opaque, calls = self._opaque(message) or {}, []
         for call, extra in zip_longest(message.calls, opaque.pop("calls", ())):
@@ -241,12 +248,6 @@ def _begins_another(call: _PartialCall, given_id: str, name: str, arguments: obj
     is_closed = not call.arguments or str(call.arguments[-1]).rstrip().endswith("}")
     is_opening = not isinstance(arguments, str) or arguments.lstrip().startswith("{")
     return name != call.name or bool(is_closed and is_opening and call.arguments and arguments)
-
-
-def _user(parts: Sequence[str | Attachment]) -> Item:
-    if all(isinstance(part, str) for part in parts):
-        return {"role": "user", "content": Message("user", tuple(parts)).text}
-    return {"role": "user", "content": [_block(part) for part in parts]}
 
 
 def _block(part: str | Attachment) -> Item:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, ClassVar
 
@@ -155,6 +155,13 @@ def each_prompted(messages: Iterable[Message], *, only_calls: bool) -> list[Mess
 
 def present(**fields: Any) -> Item:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def user_item(parts: Sequence[str | Attachment], block: Callable[[str | Attachment], Item]) -> Item:
+    """A user's message as OpenAI's APIs have it: a string, unless it has attachments."""
+    if all(isinstance(part, str) for part in parts):
+        return {"role": "user", "content": Message("user", tuple(parts)).text}
+    return {"role": "user", "content": [block(part) for part in parts]}
 
 
 def function_of(tool: ToolSpec) -> Item:

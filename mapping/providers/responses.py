@@ -7,7 +7,7 @@ from typing import Any
 from turnfsm.fsm.messages import Attachment, Message
 from turnfsm.mapping.messages import block_of
 from turnfsm.mapping.providers import errors
-from turnfsm.mapping.providers.protocol import Item, Protocol, function_of, present
+from turnfsm.mapping.providers.protocol import Item, Protocol, function_of, present, user_item
 from turnfsm.mapping.providers.reader import RawCall, Reader, Reply
 from turnfsm.mapping.providers.usage import usage_of
 from turnfsm.mapping.settings import TOOL_MODES, AgentSpec
@@ -73,14 +73,14 @@ class Responses(Protocol):
         if message.role == "summary" and message.origin:
             yield from self._opaque(message)
         elif message.role != "assistant":
-            yield _user(message.parts)
+            yield user_item(message.parts, _block)
         else:
             yield from self._reply(message)
             for call in message.calls:
                 call_id = self._call_id(message, call)
                 yield {"type": "function_call_output", "call_id": call_id, "output": call.report}
             if files := [attachment for call in message.calls for attachment in call.attachments]:
-                yield _user(files)
+                yield user_item(files, _block)
 
     def _reply(self, message: Message) -> Iterator[Item]:
         text, calls, items = message.text, iter(message.calls), self._opaque(message) or []
@@ -200,12 +200,6 @@ class _ResponsesReader(Reader):
         return errors.ends_on_a_boundary(self.usage) and (
             is_likely or not _SENTENCE_END.search(text)
         )
-
-
-def _user(parts: Sequence[str | Attachment]) -> Item:
-    if all(isinstance(part, str) for part in parts):
-        return {"role": "user", "content": Message("user", tuple(parts)).text}
-    return {"role": "user", "content": [_block(part) for part in parts]}
 
 
 def _block(part: str | Attachment) -> Item:
